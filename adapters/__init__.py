@@ -1,0 +1,1 @@
+"""Where rows live, behind one interface. Nothing here imports the rest of rowless."""

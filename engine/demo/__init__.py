@@ -1,0 +1,1 @@
+"""A synthetic hospital network and the studies that run on it."""

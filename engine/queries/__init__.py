@@ -1,0 +1,1 @@
+"""Fills the SQL templates; runs nothing."""

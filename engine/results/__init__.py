@@ -1,0 +1,1 @@
+"""Immutable results: tables, summaries, plots, the report, save and load."""

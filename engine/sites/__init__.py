@@ -1,0 +1,1 @@
+"""Who answers questions from rows, and the network that merges the answers."""

@@ -1,0 +1,168 @@
+"""Answers from a block in memory. sql_sums.py takes the same sums in the database."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from ..aggregates import Array, Derivatives, Moments, Spread, Total
+from ..questions import NO_FOLD, AskDerivatives, AskMeat, AskPairs, AskSparse
+from ..study.design import Design
+from .block import Block
+from .folds import assign_folds
+from .likelihoods import NOTHING, CoxRows, GlmRows
+from .pairs import pair_counts
+from .products import by_group, members, pieces
+
+_AT_ONCE = 400_000  # rows times points in one evaluation, which then stays in the cache
+
+
+class BlockSums:
+    def __init__(self, design: Design, block: Block, sites: Sequence[str], strata: Sequence[tuple[int, str]]) -> None:
+        self.design, self.model, self.sites, self.strata = design, design.model, tuple(sites), strata
+        self._parts: dict[tuple[str, int], CoxRows | GlmRows | None] = {}
+        self._narrow: tuple[bytes, int, Array] = (b"?", NO_FOLD, NOTHING)
+        self.block = block
+        if self.model.family != "gaussian":
+            self._spread = self._centre()
+
+    def moments(self) -> Moments:
+        block, width = self.block, self.block.x.shape[1] + 2
+        outcome, count = block.y - block.shift, len(self.sites)
+        near, products = np.empty((count, width - 1)), np.zeros((count, width, width))
+        for k, rows in enumerate(self._site_rows):
+            for piece in pieces(len(rows), width):
+                these = rows[piece]
+                z = np.empty((len(these), width))
+                z[:, 1:-1], z[:, -1] = block.x.take(these, axis=0), outcome.take(these)
+                z[:, 0] = 0
+                if piece.start == 0:
+                    near[k] = (block.w.take(these) @ z)[1:] / block.w.take(these).sum()
+                z -= np.append(-1, near[k])
+                if block.weighted:
+                    z *= np.sqrt(block.w.take(these))[:, None]
+                products[k] += z.T @ z
+        log_weight = np.bincount(block.site, np.log(block.w), count) if block.weighted else np.zeros(count)
+        n = np.array([len(rows) for rows in self._site_rows], float)
+        return Moments.from_products(self.design.fingerprint, self.sites, n, log_weight, near, products)
+
+    def spread(self) -> Spread:
+        return self._spread
+
+    def derivatives(self, question: AskDerivatives) -> Derivatives:
+        at, (m, q) = question.at, question.at.shape
+        value, score = np.zeros(m), np.zeros((m, q)) if question.order else NOTHING
+        information = np.zeros((m, q, q)) if question.order == 2 else NOTHING
+        change = np.eye(q)
+        if self.model.family != "cox":  # from the question's intercept to the block's
+            change[0, 1:] = self.centre - np.array(question.centre)
+        points: dict[tuple[str, int], list[int]] = {}
+        for i in range(m):
+            site = ("site", self._site_index[question.sites[i]]) if question.sites else None
+            points.setdefault(site or ("without", question.folds[i] if question.folds else NO_FOLD), []).append(i)
+        for key, asked in points.items():
+            if (rows := self.part(*key)) is None:
+                continue
+            for batch in np.array_split(asked, min(len(asked), 1 + len(asked) * len(rows.block) * (1 + question.order // 2) // _AT_ONCE)):
+                if isinstance(rows, CoxRows):
+                    sums = rows.derivatives(at[batch], question.order, time_power=question.time_power, time_centre=question.time_centre, martingale=question.martingale)
+                else:
+                    sums = rows.derivatives(at[batch] @ change.T, question.order)
+                for whole, part in zip((value, score, information)[: question.order + 1], sums):
+                    whole[batch] = part
+        found = Derivatives(self.design.fingerprint, at, value, score, information)
+        return found if self.model.family == "cox" else found.through(change, at)
+
+    def sparse(self, question: AskSparse) -> Derivatives:
+        rows, key = self.part("without", question.fold), (question.columns.tobytes(), question.fold)
+        if not isinstance(rows, CoxRows):
+            return Derivatives(self.design.fingerprint, question.at, *(np.zeros(()),) * 3)
+        if self._narrow[:2] != key:
+            self._narrow = (*key, rows.block.x.take(question.columns, axis=1))
+        x = self._narrow[2]
+        sums = rows.everywhere(question.at, x, question.order) if question.everywhere else rows.derivatives(question.at, question.order, x)
+        return Derivatives(self.design.fingerprint, question.at, *sums)
+
+    def meat(self, question: AskMeat) -> Total:
+        return Total(self.design.fingerprint, self.cox().meat(question.at, question.shares))
+
+    def pairs(self, question: AskPairs) -> Total:
+        counts = np.zeros((len(question.at), 3))
+        for i, point in enumerate(question.at):
+            rows = self.part("only", question.folds[i]) if question.folds else self.cox()
+            if isinstance(rows, CoxRows):
+                x = None if question.columns is None else rows.block.x[:, list(question.columns)]
+                counts[i] = pair_counts(rows.sets, rows.predictor(point[None], x)[:, 0])
+        return Total(self.design.fingerprint, counts)
+
+    def baseline(self, at: Array) -> pl.DataFrame:
+        rows = self.cox()
+        sets, hazards = rows.sets, rows.sets.hazards(rows.predictor(at[None]), curvature=False)
+        slots = np.flatnonzero(sets.deaths)
+        stratum = np.searchsorted(sets.starts, slots, side="right") - 1
+        names = pl.DataFrame({"site": [self.sites[k] for k, _ in self.strata], "stratum": [name for _, name in self.strata]})
+        return names[stratum].with_columns(
+            time=sets.time[slots],
+            cumulative_hazard=sets.running(hazards.a0)[slots, 0],
+            events=sets.running(sets.deaths.copy())[slots],
+            linear_predictor=(self.centre @ at + self.shift_centre)[stratum],
+        )
+
+    def cox(self) -> CoxRows:
+        rows = self.part("without", NO_FOLD)
+        assert isinstance(rows, CoxRows)
+        return rows
+
+    def part(self, kind: str, index: int) -> CoxRows | GlmRows | None:
+        """The rows of one "site", those "without" a fold, or those "only" in it. None if there are none."""
+        if (kind, index) not in self._parts:
+            block = self.block
+            if kind == "site" and len(self.sites) > 1:
+                block = block.take(self._site_rows[index])
+            elif kind != "site" and index != NO_FOLD:
+                block = block.take(np.flatnonzero((self.folds == index) == (kind == "only")))
+            family = self.model.family
+            rows = CoxRows(block, self.model.ties == "efron") if family == "cox" else GlmRows(block, family)
+            self._parts[kind, index] = rows if len(block) else None
+        return self._parts[kind, index]
+
+    @cached_property
+    def folds(self) -> Array:
+        if isinstance(self.model.folds, int):
+            return assign_folds(self.block, self.model.folds, self.model.seed, len(self.model.scores))
+        return self.block.extra["fold"]
+
+    @cached_property
+    def _site_rows(self) -> list[Array]:
+        return members(self.block.site, len(self.sites))
+
+    @cached_property
+    def _site_index(self) -> dict[str, int]:
+        return {site: k for k, site in enumerate(self.sites)}
+
+    def _centre(self) -> Spread:
+        """Centre the block in place: a Cox model's within strata, any other's as a whole. Gives its spread."""
+        block, cox = self.block, self.model.family == "cox"
+        group, count = (block.stratum, len(self.strata)) if cox else (block.site, len(self.sites))
+        last = np.column_stack([block.y, block.extra["t_exit"] if cox else block.shift])
+        totals = by_group(group, count, block.w)
+        weight = np.bincount(group, block.w, count)
+        means = np.hstack([totals @ block.x, totals @ last]) / weight[:, None]
+        to_sites = by_group(np.array([k for k, _ in self.strata]), len(self.sites), weight)
+        site_weight = to_sites @ np.ones(count)
+        site_means = to_sites @ means / site_weight[:, None]
+        squares = to_sites @ (means - site_means[to_sites.indices]) ** 2
+
+        self.centre = np.ascontiguousarray(means[:, :-2]) if cox else weight @ means[:, :-2] / weight.sum()
+        own = np.ascontiguousarray(means[:, :-2])
+        for piece in pieces(len(block), block.x.shape[1] // 8):
+            deviations = block.x[piece] - own.take(group[piece], axis=0)
+            block.x[piece] = deviations if cox else block.x[piece] - self.centre
+            squares[:, :-2] += by_group(block.site[piece], len(self.sites), block.w[piece]) @ np.square(deviations, out=deviations)
+        squares[:, -2:] += by_group(block.site, len(self.sites), block.w) @ (last - means[:, -2:].take(group, axis=0)) ** 2
+        if cox:
+            self.shift_centre = totals @ block.shift / weight
+            self.block = replace(block, shift=block.shift - self.shift_centre.take(group))
+        return Spread(self.design.fingerprint, self.sites, site_weight, site_means, squares)

@@ -1,0 +1,114 @@
+"""A place that this process can query. It may hold one site or many."""
+
+from functools import cached_property
+from typing import Any, cast
+
+import polars as pl
+
+from .. import limits
+from ..adapters.duckdb import WIDE
+from ..aggregates import Aggregate, Array, SiteCount
+from ..queries.rows import Rows
+from ..questions import (
+    A_co,
+    AskCounts,
+    AskDerivatives,
+    AskMeat,
+    AskMoments,
+    AskOwnFits,
+    AskPairs,
+    AskSparse,
+    AskSpread,
+    Question,
+)
+from ..sources.source import Session
+from ..study.design import Design
+from ..study.model import Model, level_text
+from .block import block_of, fetch_rows
+from .block_sums import BlockSums
+from .census import Census, take_census
+from .columns import Description, describe, open_columns
+from .counts import count_tables
+from .own_fits import own_fits
+from .sql_sums import SqlSums
+
+ONLY_SITE = "all"
+RESIDENT_CELLS = 30_000_000  # of a table on disk that are held in memory: 240 MB, and twice that while loading
+FRAME_CELLS = 500_000_000  # of a frame, whose rows are in memory already
+NARROW = 6  # columns, up to which one pass of SQL is as quick as BLAS
+
+
+class LiveSite:
+    def __init__(self, session: Session, key: str | None, model: Model, *, site_optional: bool = False) -> None:
+        self.session, self.door, self.key, self.model = session, session.door, key, model
+        self.site_optional = site_optional and key is not None
+        self.table, self._draft = open_columns(session, model, site_optional=self.site_optional)
+
+    @cached_property
+    def description(self) -> Description:
+        return describe(self.door, self.table, self._draft)
+
+    def adopt(self, design: Design) -> list[SiteCount]:
+        for made_for_another in ("resident", "_way"):
+            self.__dict__.pop(made_for_another, None)
+        self.rows = Rows(design, self.table, absent=frozenset(self.description.absent))
+        self.census: Census = take_census(self.door, self.rows, self.name_of)
+        return self.census.counts
+
+    def name_of(self, value: Any) -> str:
+        if self.model.site not in self.table.columns:
+            return self.key or ONLY_SITE
+        text = level_text(value)
+        return text if self.key is None or (self.site_optional and text == self.key) else f"{self.key}/{text}"
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        return tuple(self.census.keys)
+
+    def answer(self, question: Question[A_co]) -> A_co:
+        return cast(A_co, self._answer(question))
+
+    def baseline(self, at: Array) -> pl.DataFrame:
+        return self._way.baseline(at)
+
+    @cached_property
+    def resident(self) -> BlockSums:
+        """For what takes thousands of tiny sums, or ranks. The rows come no further than the site's own process."""
+        limits.RESIDENT_CELLS.check(self._cells, f"The design at {self.door.label}")
+        block, strata = block_of(self.rows, fetch_rows(self.door, self.rows), list(self.census.keys.values()))
+        return BlockSums(self.rows.design, block, self.sites, strata)
+
+    def _answer(self, question: Question[Aggregate]) -> Aggregate:
+        match question:
+            case AskMoments():
+                return self._way.moments()
+            case AskSpread():
+                return self._way.spread()
+            case AskOwnFits():
+                return own_fits(self.rows.design, self._way.spread(), self._way.derivatives)
+            case AskDerivatives():
+                return (self.resident if question.folds or question.martingale else self._way).derivatives(question)
+            case AskMeat():
+                return (self.resident if len(question.shares) > 1 else self._way).meat(question)
+            case AskSparse():
+                return self.resident.sparse(question)
+            case AskPairs():
+                return self.resident.pairs(question)
+            case AskCounts():
+                return count_tables(self.door, self.rows, self.census, question)
+        raise TypeError(question)
+
+    @property
+    def _cells(self) -> int:
+        return self.census.n * (len(self.rows.design.columns) + 4)
+
+    @cached_property
+    def _way(self) -> BlockSums | SqlSums:
+        """Size chooses, never the user. A warehouse takes its own sums, unless cross-validation needs the rows anyway."""
+        width, one_pass = len(self.rows.design.columns), self.model.family == "gaussian"
+        in_memory = self.table.frame is not None
+        fits = self.door.database.in_process and self._cells <= (FRAME_CELLS if in_memory else RESIDENT_CELLS)
+        unseen_by_sql = in_memory and len(self.table.columns) > WIDE
+        if unseen_by_sql or self.model.folds or (width > WIDE and not one_pass) or (fits and (width > NARROW or not one_pass)):
+            return self.resident
+        return SqlSums(self.door, self.rows, self.census)

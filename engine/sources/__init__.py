@@ -1,0 +1,1 @@
+"""Places that hold rows, and the one door through which SQL runs."""

@@ -1,0 +1,1 @@
+"""The SQL templates: omop/ builds cohorts, aggregates/ turns rows into sums."""

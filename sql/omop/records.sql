@@ -1,0 +1,10 @@
+-- The only place where a table of records is read, however many rules and variables use it.
+{{ table.name }}_records AS (
+    SELECT r.*{% for k in table.sets %}, s.in_{{ k }}{% endfor %}
+
+    FROM ({{ table.rows }}) r
+    {% if table.sets %}
+    {{ "LEFT " if table.unfiltered }}JOIN concept_sets s ON s.concept_id = r.concept_id
+    {% endif %}
+    WHERE r.start_date IS NOT NULL AND r.person_id IS NOT NULL
+),
