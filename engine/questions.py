@@ -65,8 +65,14 @@ class AskPairs(Question[Total], frozen=True):
     columns: tuple[int, ...] | None = None  # those that `at` is about, if not all
 
 
+class AskFolds(Question[Total], frozen=True):
+    """A row for each fold: its weight, its events and, given a centre, its sums and squares about that."""
+
+    centre: tuple[float, ...] = ()
+
+
 class AskCounts(Question[Counts], frozen=True):
     tables: tuple[tuple[str, ...], ...]  # each by its variables
 
 
-AnyQuestion = AskMoments | AskSpread | AskOwnFits | AskDerivatives | AskMeat | AskPairs | AskCounts
+AnyQuestion = AskMoments | AskSpread | AskOwnFits | AskDerivatives | AskMeat | AskPairs | AskFolds | AskCounts

@@ -49,7 +49,8 @@ def cox(
     one_of("ties", ties, TIES)
     model = regression_model("cox", "cox", formula, levels, bins, site=site, weights=weights, cluster=cluster, ties=ties)
     if not np.isscalar(penalty) or penalty != 0:
-        from .tuned import Tuning, tuned_cox
+        from .tuned import tuned_cox
+        from .tuning import Tuning
 
         if robust:
             raise StudyError("A penalized estimate has no standard error, robust or not. Leave out robust=True.")

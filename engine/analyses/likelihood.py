@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..aggregates import Array, Derivatives, Spread
+from ..aggregates import Array, Derivatives, OwnFits, Spread
 from ..errors import Waiting, listing
 from ..questions import AskDerivatives, AskOwnFits, AskSpread
 from ..sites.network import Network, Questions
@@ -27,18 +27,19 @@ class Likelihood:
     provisional: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, network: Network, *, from_own_fits: bool = False) -> "Likelihood":
+    def of(cls, network: Network, own_fits: OwnFits | None = None) -> "Likelihood":
         """Live sites start from zero. By files, where rounds are dear, they start from their own estimates."""
         require_events(network)
         design, spread = network.design, network.ask(AskSpread())
         family = design.model.family
         point = starting_point(family, spread)
-        if network.remote or from_own_fits:
-            own = network.ask(AskOwnFits()).about(None if family == "cox" else spread.centre[:-2])
+        if network.remote or own_fits:
+            own = (own_fits or network.ask(AskOwnFits())).about(None if family == "cox" else spread.centre[:-2])
             start = own.moved_to(point).weighted(np.ones((1, len(own.at))))
         else:
             start = network.ask(AskDerivatives(point, 2, () if family == "cox" else tuple(spread.centre[:-2])))
-        return cls(network, spread, likelihood_basis(family, spread, start.information[0], design.positions), start)
+        positions = range(design.positions.start, design.positions.stop + len(design.scores))
+        return cls(network, spread, likelihood_basis(family, spread, start.information[0], positions), start)
 
     @property
     def size(self) -> float:

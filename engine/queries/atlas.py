@@ -28,6 +28,7 @@ def atlas_query(definition: str) -> str:
     steps: dict[str, str] = {}
     for statement in statements:
         statement = re.sub(r"\A(\s*--.*\n)*", "", statement).strip().replace(f"{_SCHEMA}.", "")
+        statement = statement.replace("TO_DAYS(", "INTERVAL '1' DAY * (")  # elsewhere TO_DAYS means something else
         if made := _CREATE_AS.fullmatch(statement):
             steps[made[1].lower()] = made[2]
         elif made := _CREATE_EMPTY.fullmatch(statement):

@@ -45,6 +45,17 @@ def stepped(curve: pl.DataFrame, keys: tuple[str, ...], value: str, start: float
     return pl.concat([opening, steps]).sort("curve", "events").drop("curve", "before", "total")
 
 
+def kaplan_meier(changes: pl.DataFrame) -> pl.DataFrame | None:
+    """Survival by risk group, on shareable steps, from the sites' events and changes of the risk set by time."""
+    at_risk = pl.col("leaving").cum_sum(reverse=True)
+    curves = changes.group_by("group", "time").sum().sort("group", "time").with_columns(
+        survival=(1 - pl.when(pl.col("events") > 0).then(pl.col("failing") / at_risk).otherwise(0)).cum_prod().clip(0).over("group")
+    )
+    curves = curves.filter(pl.col("events") > 0).select("group", "time", "survival", pl.col("events").cum_sum().over("group").cast(pl.Int64))
+    steps = stepped(curves, ("group",), "survival", 1.0)
+    return steps.with_columns(pl.col("group").replace_strict({0: "low", 1: "middle", 2: "high"})) if len(steps) else None
+
+
 def cumulative_hazards(curves: pl.DataFrame | None, rows: NewRows, eta: Array, times: Array, *, exact: bool, site: str | None) -> Array:
     """Each row's cumulative hazard at each time: (n, times). Between saved steps it is interpolated."""
     wanted = rows.values.select(site=pl.lit(site) if site else "site", stratum="stratum", row=pl.int_range(pl.len())).filter(rows.usable)

@@ -34,20 +34,24 @@ class Block:
         return replace(self, **arrays, extra={name: values[rows] for name, values in self.extra.items()})
 
 
-def fetch_rows(door: Door, rows: Rows, *, used_only: bool = True, also: dict[str, str] | None = None) -> pl.DataFrame:
-    """Every row's site, state and values. What is in memory as it is needed goes around SQL."""
+def fetch_rows(door: Door, rows: Rows, *, only: str | None = "1 = 1", also: dict[str, str] | None = None) -> pl.DataFrame:
+    """The site, state and values of the used rows that meet `only`, or with None of every row.
+
+    What lies in memory just as it is needed goes around SQL.
+    """
     frame, columns = rows.table.frame, rows.table.columns
     around = dict(rows.direct)
     if frame is not None:
         around |= {alias: v for alias, v in rows.computed.items() if alias in rows.roles and isinstance(v, str) and columns[v].clean}
-    where = f" WHERE state = {RowState.USED:d}" if used_only and frame is None else ""
     inputs = rows.inputs({alias: sql for alias, sql in rows.values.items() if alias not in around} | (also or {}))
-    fetched = door.fetch("reading the rows into the site's memory", f"WITH {inputs} SELECT * FROM inputs{where}")
-    if frame is not None and around:
-        series = dict(zip(frame.columns, frame.get_columns()))
-        fetched = fetched.hstack([series[name].alias(alias) for alias, name in around.items()])
-    unused = used_only and not (fetched["state"] == RowState.USED).all()
-    return fetched.filter(pl.col("state") == RowState.USED) if unused else fetched
+    wanted = f"state = {RowState.USED:d} AND {only}" if only else "1 = 1"
+    select = f"SELECT * FROM inputs WHERE {wanted}" if frame is None else f"SELECT *, {wanted} AS wanted FROM inputs"
+    fetched = door.fetch("reading the rows into the site's memory", f"WITH {inputs} {select}")
+    if frame is None:
+        return fetched
+    series = dict(zip(frame.columns, frame.get_columns()))
+    fetched = fetched.hstack([series[name].alias(alias) for alias, name in around.items()])
+    return fetched if fetched["wanted"].all(ignore_nulls=False) else fetched.filter("wanted")
 
 
 def design_matrix(rows: Rows, fetched: pl.DataFrame) -> Array:

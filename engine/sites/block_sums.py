@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ..aggregates import Array, Derivatives, Moments, Spread, Total
-from ..questions import NO_FOLD, AskDerivatives, AskMeat, AskPairs, AskSparse
+from ..questions import NO_FOLD, AskDerivatives, AskFolds, AskMeat, AskPairs, AskSparse
 from ..study.design import Design
 from .block import Block
 from .folds import assign_folds
@@ -78,7 +78,9 @@ class BlockSums:
     def sparse(self, question: AskSparse) -> Derivatives:
         rows, key = self.part("without", question.fold), (question.columns.tobytes(), question.fold)
         if not isinstance(rows, CoxRows):
-            return Derivatives(self.design.fingerprint, question.at, *(np.zeros(()),) * 3)
+            m, k = len(question.at), len(self.design.columns) if question.everywhere else len(question.columns)
+            shapes = [(m,), (m, k), (m, k) if question.everywhere else (m, k, k)]
+            return Derivatives(self.design.fingerprint, question.at, *(np.zeros(s if i <= question.order else 0) for i, s in enumerate(shapes)))
         if self._narrow[:2] != key:
             self._narrow = (*key, rows.block.x.take(question.columns, axis=1))
         x = self._narrow[2]
@@ -96,6 +98,26 @@ class BlockSums:
                 x = None if question.columns is None else rows.block.x[:, list(question.columns)]
                 counts[i] = pair_counts(rows.sets, rows.predictor(point[None], x)[:, 0])
         return Total(self.design.fingerprint, counts)
+
+    def fold_sums(self, question: AskFolds) -> Total:
+        block, count = self.block, self.design.fold_count
+        sums = [np.bincount(self.folds, block.w, count), np.bincount(self.folds, block.y, count)]
+        if question.centre:
+            x, by_fold = block.x + (self.centre - question.centre)[block.stratum], by_group(self.folds, count, block.w)
+            sums += [by_fold @ x, by_fold @ np.square(x, out=x)]
+        return Total(self.design.fingerprint, np.column_stack(sums))
+
+    def risk_groups(self, at: Array, columns: Array) -> pl.DataFrame:
+        """Events and changes of the risk set by time, in each site's thirds by out-of-fold score. `at` has a row a fold."""
+        block = self.block
+        score = np.einsum("np,np->n", block.x[:, columns], at[self.folds]) + block.shift
+        rank = (pl.col("score").round(10).rank("average") - 0.5) / pl.len()
+        rows = pl.DataFrame({"site": block.site, "score": score, "w": block.w, "events": block.y, **block.extra})
+        rows = rows.with_columns(group=(3 * rank).over("site").floor().cast(pl.Int64))
+        changes = [rows.select("group", "events", time="t_exit", failing=pl.col("w") * pl.col("events"), leaving="w")]
+        if "t_entry" in block.extra:
+            changes.append(rows.select("group", events=0.0, time="t_entry", failing=0.0, leaving=-pl.col("w")))
+        return pl.concat(changes).group_by("group", "time").sum()
 
     def baseline(self, at: Array) -> pl.DataFrame:
         rows = self.cox()

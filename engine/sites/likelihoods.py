@@ -15,6 +15,12 @@ Sums = tuple[Array, Array, Array]  # the log-likelihood (m,), score (m, q) and i
 NOTHING = np.empty(0)
 
 
+def about_mean(weight: Array, sums: Array, products: Array) -> Sums:
+    """Weighted cross-products about their weighted mean, in the place of the information."""
+    scatter = products - sums[:, :, None] * sums[:, None, :] / np.maximum(weight, 1e-300)[:, None, None]
+    return np.zeros_like(weight), np.zeros_like(sums), scatter
+
+
 @dataclass(frozen=True)
 class GlmRows:
     """Coefficients start with the intercept."""
@@ -95,8 +101,7 @@ class CoxRows:
             return value, score, NOTHING
         information = np.array([cross_product(x, weights) for weights in expected.T])
         if martingale:
-            sums = expected.T @ x
-            return value, score, information - sums[:, :, None] * sums[:, None, :] / np.maximum(expected.sum(axis=0), 1e-300)[:, None, None]
+            return about_mean(expected.sum(axis=0), expected.T @ x, information)
         for vectors, weights in self._risk_set_means(hazards, x):
             information -= [cross_product(vectors[:, i], (weights * emphasis)[:, i]) for i in range(len(at))]
         return value, score, information

@@ -13,6 +13,7 @@ from ..questions import (
     A_co,
     AskCounts,
     AskDerivatives,
+    AskFolds,
     AskMeat,
     AskMoments,
     AskOwnFits,
@@ -30,7 +31,7 @@ from .census import Census, take_census
 from .columns import Description, describe, open_columns
 from .counts import count_tables
 from .own_fits import own_fits
-from .sql_sums import SqlSums
+from .sql_sums import SqlSums, key_literal
 
 ONLY_SITE = "all"
 RESIDENT_CELLS = 30_000_000  # of a table on disk that are held in memory: 240 MB, and twice that while loading
@@ -71,6 +72,13 @@ class LiveSite:
     def baseline(self, at: Array) -> pl.DataFrame:
         return self._way.baseline(at)
 
+    def alone(self, site: str) -> BlockSums:
+        """One site's rows in memory, whatever else this place holds."""
+        count, key = next(c for c in self.census.counts if c.site == site), self.census.keys[site]
+        limits.RESIDENT_CELLS.check(count.n * len(self.rows.design.columns), f'The design at site "{site}"')
+        block, strata = block_of(self.rows, fetch_rows(self.door, self.rows, only=f"site = {key_literal(key)}"), [key])
+        return BlockSums(self.rows.design, block, [site], strata)
+
     @cached_property
     def resident(self) -> BlockSums:
         """For what takes thousands of tiny sums, or ranks. The rows come no further than the site's own process."""
@@ -87,11 +95,13 @@ class LiveSite:
             case AskOwnFits():
                 return own_fits(self.rows.design, self._way.spread(), self._way.derivatives)
             case AskDerivatives():
-                return (self.resident if question.folds or question.martingale else self._way).derivatives(question)
+                return (self.resident if question.folds else self._way).derivatives(question)
             case AskMeat():
                 return (self.resident if len(question.shares) > 1 else self._way).meat(question)
             case AskSparse():
                 return self.resident.sparse(question)
+            case AskFolds():
+                return self.resident.fold_sums(question)
             case AskPairs():
                 return self.resident.pairs(question)
             case AskCounts():
@@ -109,6 +119,6 @@ class LiveSite:
         in_memory = self.table.frame is not None
         fits = self.door.database.in_process and self._cells <= (FRAME_CELLS if in_memory else RESIDENT_CELLS)
         unseen_by_sql = in_memory and len(self.table.columns) > WIDE
-        if unseen_by_sql or self.model.folds or (width > WIDE and not one_pass) or (fits and (width > NARROW or not one_pass)):
+        if unseen_by_sql or self.model.scores or self.model.folds or "resident" in self.__dict__ or (width > WIDE and not one_pass) or (fits and (width > NARROW or not one_pass)):
             return self.resident
         return SqlSums(self.door, self.rows, self.census)

@@ -70,7 +70,7 @@ def _parts(data: Data, design: Design, coefficients: Array | None, outcome: bool
                     table = session.open({session.columns[0]: "label"})
                 rows = Rows(design, table, outcome, frozenset(name for name in model.variables if name not in table.columns))
                 refuse_faults(session.door, rows)
-                fetched = fetch_rows(session.door, rows, used_only=False, also={f"k{j}": table.columns[name].sql for j, name in enumerate(kept)})
+                fetched = fetch_rows(session.door, rows, only=None, also={f"k{j}": table.columns[name].sql for j, name in enumerate(kept)})
             site = as_text(fetched["site"]) if model.site in table.columns else None
             if site is not None and key is not None:
                 site = site.zip_with(site == key, f"{key}/" + site) if model.site == "site" and design.formula.group else f"{key}/" + site

@@ -69,6 +69,10 @@ class RiskSets:
         a, b = [summed(inverse, k, True) for k in range(2)], [summed(squares, k, curvature) for k in range(3)]
         return Hazards(r, at_risk, self.mass @ np.log(total), *a, *b)
 
+    def at_risk(self, r: Array) -> Array:
+        """Σ r over each risk set: (T, m)."""
+        return self._split(self._by_cell @ r, None if self._by_entry is None else self._by_entry @ r)[0]
+
     def expected(self, hazards: Hazards, emphasis: Array | float = 1.0) -> Array:
         """Each row's expected number of events, D: (n, m)."""
         return np.asarray(hazards.r * self.accrued(hazards.a0 * emphasis, hazards.a1 * emphasis))

@@ -17,7 +17,7 @@ from ..questions import AskDerivatives, AskMeat
 from ..sources.door import Door
 from .block import stratum_names
 from .census import Census
-from .likelihoods import NOTHING
+from .likelihoods import NOTHING, about_mean
 from .products import cross_product
 from .risk_sets import BOUND, IMPOSSIBLE
 
@@ -51,7 +51,8 @@ class SqlSums:
         table = pl.concat(tables)
         value = table["ll"].to_numpy() - self._log_factorials(question.sites)
         score = table[[f"u_{j}" for j in range(width)]].to_numpy().reshape(at.shape) if question.order else NOTHING
-        return Derivatives(self.design, at, value, score, _symmetric(table, width) if question.order == 2 else NOTHING)
+        information = _symmetric(table, width) if question.order == 2 else NOTHING
+        return Derivatives(self.design, at, *(about_mean(value, score, information) if question.martingale else (value, score, information)))
 
     def meat(self, question: AskMeat) -> Total:
         width = question.at.shape[1]
@@ -73,14 +74,14 @@ class SqlSums:
         )
 
     def _steps(self, question: AskDerivatives, at: Array, keys: Mapping[str, Any]) -> str:
-        points = [f"({', '.join([_literal(key), *map(_double, point)])})" for key, point in zip(keys.values(), at)]
+        points = [f"({', '.join([key_literal(key), *map(_double, point)])})" for key, point in zip(keys.values(), at)]
         own = {"points": points, "coefficients": [f"p.b{j}" for j in range(at.shape[1])]} if points else {}
         if self.model.family != "cox":
             glm = {"family": self.model.family, "centre": [number(c) for c in question.centre]}
             return render("aggregates/glm", **{**self._shared(at[0]), **glm, **own})
         factor = " * ".join([f"({{0}} - {number(question.time_centre)})"] * question.time_power)
         emphasis = {"emphasis": factor.format} if factor else {}
-        return render("aggregates/cox", **{**self._cox(at[0], with_columns=question.order == 2), **emphasis, **own})
+        return render("aggregates/cox", **{**self._cox(at[0], with_columns=question.order == 2), **emphasis, **own}, martingale=question.martingale)
 
     def _shared(self, at: Array) -> dict[str, Any]:
         limits = {"bound": number(BOUND), "impossible": number(IMPOSSIBLE)}
@@ -158,7 +159,7 @@ def _double(value: float) -> str:
     return f"CAST({number(value)} AS DOUBLE)"
 
 
-def _literal(key: Any) -> str:
+def key_literal(key: Any) -> str:
     if isinstance(key, float):
         return _double(key)
     return text_literal(key) if isinstance(key, str) else f"DATE '{key}'" if hasattr(key, "year") else str(key)

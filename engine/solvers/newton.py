@@ -33,6 +33,9 @@ class Optimum:
     runaway: Array  # (m,): the likelihood keeps rising along `step`, so no finite estimate exists
     step: Array
 
+    def take(self, which: slice | list[int]) -> "Optimum":
+        return Optimum(self.estimate[which], self.last.take(which), self.converged[which], self.runaway[which], self.step[which])
+
     @property
     def log_likelihood(self) -> Array:
         return self.last.moved_to(self.estimate).log_likelihood
@@ -46,14 +49,18 @@ def maximize(
     *,
     tilt: Array | float = 0.0,
     ridge: float = 0.0,
+    guessed: bool = False,
     report: Callable[[Array], None] | None = None,
 ) -> Optimum:
-    """Maximize ℓ(θ) − tilt'θ − ridge |θ|² / 2 from the expansions `first`, in a basis whose information is about `size` I."""
+    """Maximize ℓ(θ) − tilt'θ − ridge |θ|² / 2 from the expansions `first`, in a basis whose information is about `size` I.
+
+    `guessed` says that the information in `first` is only a guess.
+    """
     at, value, score, information = (np.array(a) for a in (first.at, first.log_likelihood, first.score, first.information))
     m, q = at.shape
     tilt = np.broadcast_to(tilt, at.shape)
     damping = (ridge + 1e-12 * size) * np.eye(q)  # so that a direction without information gets no step
-    fresh, reach, before = np.ones(m, bool), np.ones(m), np.full(m, np.inf)
+    fresh, reach, before = np.full(m, not guessed), np.ones(m), np.full(m, np.inf)
     step, distance, active = np.zeros((m, q)), np.zeros(m), np.arange(m)
     settled, runaway = np.zeros(m, bool), np.zeros(m, bool)
 

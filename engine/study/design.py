@@ -80,6 +80,11 @@ class Design:
         first = int(self.model.family != "cox")
         return range(first - self.has_intercept, first + len(self.fixed))
 
+    @property
+    def fold_count(self) -> int:
+        folds = self.model.folds
+        return len(self.categories[folds]) if isinstance(folds, str) else folds or 0
+
     @cached_property
     def random_blocks(self) -> list[list[str]]:
         """The names of the random effects. Those within a block are correlated."""

@@ -2,6 +2,9 @@
 {% set vector = range(columns | length) %}
 {% include "aggregates/cox_exposure.sql" %},
 terms AS (
+{% if martingale %}
+    SELECT site, expected AS ll, expected AS u, expected AS h{% for j in vector %}, z{{ j }}{% endfor %} FROM exposed
+{% else %}
     SELECT
         site,
         CASE WHEN eta > {{ bound }} THEN {{ impossible }} ELSE w * y * eta END AS ll,
@@ -26,4 +29,5 @@ terms AS (
     FROM hazards
     WHERE deaths > 1
     {% endif %}
+{% endif %}
 )
