@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ..aggregates import Array
-from ..errors import DataError, StudyError, listing, one_of, suggestion
+from ..errors import DataError, StudyError, listing, one_of
 from ..questions import AskMoments
 from ..results.cox import baseline_fields
 from ..results.integrated import IntegratedFit
@@ -60,8 +60,7 @@ def integrate(
     local, fixed = level_text(local), _checked(site_weights)
     with open_network(data, Plan(model, [AskMoments()] if family == "gaussian" else OPENING, live=(local,))) as network:
         for name in [local, *(fixed or ())]:
-            if name not in network.sites:
-                raise DataError(f'"{name}" is not a site with rows. The sites are {listing(network.sites, most=30)}. {suggestion(name, network.sites) * (len(network.sites) > 30)}'.strip())
+            network.require_site(name)
         own_intercepts = site_intercepts and network.design.has_intercept
         if family == "gaussian":
             lenders = linear_lenders(network, local, site_intercepts=own_intercepts)

@@ -46,7 +46,10 @@ def open_columns(session: Session, model: Model, *, site_optional: bool) -> tupl
         _check_names(design, present)
     uses = uses_of(design, outcome=True)
     optional = [PERSON] * (PERSON not in uses) + [model.site or ""] * site_optional + list(model.variables)
-    return session.open(({PERSON: "label"} if present else {}) | uses, optional), design
+    table = session.open(({PERSON: "label"} if present else {}) | uses, optional)
+    if not table.columns:
+        raise DataError(f"{session.door.label} has none of the diagram's variables. Its columns are {listing(present)}.")
+    return table, design
 
 
 def uses_of(design: Design, *, outcome: bool) -> dict[str, Use]:

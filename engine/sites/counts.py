@@ -1,7 +1,6 @@
 """Count tables of categorical variables, in SQL."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -12,14 +11,14 @@ from ..queries.templates import render
 from ..questions import AskCounts
 from ..sources.door import Door
 from .census import Census
+from .tables import table_shapes
 
 _SETS = 60  # in one query; Spark takes 64 grouping columns at most
 
 
 def count_tables(door: Door, rows: Rows, census: Census, question: AskCounts) -> Counts:
     cells, first = [], 0
-    for variables in question.tables:
-        shape = [len(rows.design.categories.get(name, ())) for name in variables]
+    for variables, shape in zip(question.tables, table_shapes(rows.design, question.tables)):
         steps = [f"{rows.alias[name]} * {math.prod(shape[j + 1 :])}" for j, name in enumerate(variables)]
         cells.append(" + ".join([str(first), *steps]))
         first += math.prod(shape)
@@ -31,5 +30,10 @@ def count_tables(door: Door, rows: Rows, census: Census, question: AskCounts) ->
     return Counts(rows.design.fingerprint, tuple(census.keys), counts, np.ones(len(counts)))
 
 
-def patterns_query(rows: Rows, variables: Sequence[str]) -> str:
-    return render("aggregates/patterns", inputs=rows.inputs(), variables=[rows.alias[name] for name in variables])
+def patterns_query(rows: Rows) -> str:
+    return render("aggregates/patterns", inputs=rows.inputs(), variables=list(rows.alias.values()))
+
+
+def patterns_from(table: pl.DataFrame, sites: pl.Series, variables: int) -> pl.DataFrame:
+    """From the rows of that query: site, each variable's level code (-1 if missing), and n."""
+    return table.select(sites.alias("site"), *(pl.col(f"v{j}").cast(pl.Int16).fill_null(-1) for j in range(variables)), pl.col("n").cast(pl.Float64))

@@ -29,7 +29,7 @@ from .block import block_of, fetch_rows
 from .block_sums import BlockSums
 from .census import Census, take_census
 from .columns import Description, describe, open_columns
-from .counts import count_tables
+from .counts import count_tables, patterns_from, patterns_query
 from .own_fits import own_fits
 from .sql_sums import SqlSums, key_literal
 
@@ -71,6 +71,12 @@ class LiveSite:
 
     def baseline(self, at: Array) -> pl.DataFrame:
         return self._way.baseline(at)
+
+    def patterns(self) -> pl.DataFrame:
+        """Counts of whole rows. They are as telling as rows, so they stay in this process and are never saved."""
+        table = self.door.fetch("counting the patterns", patterns_query(self.rows))
+        sites = table["site"].replace_strict(list(self.census.keys.values()), self.sites, return_dtype=pl.String)
+        return patterns_from(table, sites, len(self.rows.alias))
 
     def alone(self, site: str) -> BlockSums:
         """One site's rows in memory, whatever else this place holds."""

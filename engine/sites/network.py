@@ -34,6 +34,7 @@ class Remote(Protocol):
     def descriptions(self) -> list[Description]: ...
     def adopt(self, design: Design) -> list[SiteCount]: ...
     def attrition(self) -> list[pl.DataFrame]: ...
+    def patterns(self) -> list[pl.DataFrame]: ...
     def answers(self, question: Question[A_co], also: Questions) -> list[A_co]:
         """`also` will be wanted if this turns out to be the last round, so it is asked in the same one."""
 
@@ -98,6 +99,14 @@ class Network:
         """Those of the live sites. A curve over time says too much about single patients to travel by file."""
         parts = self._each(self.live, lambda place: place.baseline(at))
         return pl.concat(parts).sort("site", "stratum", "time") if parts else None
+
+    def patterns(self) -> pl.DataFrame:
+        return pl.concat(self._each(self.live, LiveSite.patterns) + (self.remote.patterns() if self.remote else []))
+
+    def require_site(self, name: str) -> None:
+        if name not in self.sites:
+            nearest = f" {suggestion(name, self.sites)}" * (len(self.sites) > 30)
+            raise DataError(f'"{name}" is not a site with rows. The sites are {listing(self.sites, most=30)}.{nearest}')
 
     def effort(self, mean_weight: float, **changes: Any) -> Effort:
         """By files, the third evaluation is round four."""

@@ -67,6 +67,8 @@ def _parts(data: Data, design: Design, coefficients: Array | None, outcome: bool
                 needed = set(uses_of(design, outcome=False)) - set(model.variables)
                 table = session.open({**dict.fromkeys(kept, "label"), **labels, **uses} or {session.columns[0]: "label"}, [n for n in optional if n not in needed])
                 if not table.columns:
+                    if model.variables:
+                        raise DataError(f"{source.label} has none of the network's variables. Check its column names.")
                     table = session.open({session.columns[0]: "label"})
                 rows = Rows(design, table, outcome, frozenset(name for name in model.variables if name not in table.columns))
                 refuse_faults(session.door, rows)

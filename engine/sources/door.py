@@ -62,6 +62,8 @@ class Door:
         """The table's columns under the names that the caller uses, whatever their letter case."""
         present = list(uses) if self.printing else self.columns(table, schema)
         spelled = match_columns(uses, present, f'The table "{table}" of {self.label}', optional)
+        if not spelled:
+            return Table("", {})
         with self.step(f'reading "{table}"'):
             opened = self.database.open(table, schema, {spelled[name]: uses[name] for name in spelled})
         frame = opened.frame
