@@ -116,9 +116,13 @@ class Database(ABC):
         """Store a SELECT's rows until the scratch scope ends and name them; None where that is not allowed."""
         return None
 
+    @property
+    def takes_results(self) -> bool:
+        return False
+
     def replace_rows(self, schema: str, tables: Mapping[str, pl.DataFrame], column: str, value: str) -> None:
         """In one transaction, replace the rows of each table where `column` is `value`."""
-        raise AdapterError("Results can be written into DuckDB and PostgreSQL only. Use --out and load the CSV files.")
+        raise NotImplementedError
 
     def cancel(self) -> None:  # noqa: B027 - only servers need it
         """Stop the query that another thread waits for."""

@@ -39,7 +39,9 @@ def try_timestamp(text: str, date_format: str | None) -> str:
 
 
 def or_fail(original: str, attempt: str, message: str) -> str:
-    return f"coalesce({attempt}, CASE WHEN {original} IS NOT NULL THEN error({text_literal(OWN_MESSAGE + message)}) END)"
+    return (
+        f"coalesce({attempt}, CASE WHEN {original} IS NOT NULL THEN error({text_literal(OWN_MESSAGE + message)}) END)"
+    )
 
 
 def converted(column: Column, use: Use, subject: str, reading: Reading) -> Column:
@@ -47,7 +49,9 @@ def converted(column: Column, use: Use, subject: str, reading: Reading) -> Colum
     if use == "date" and kind not in ("date", "timestamp"):
         text = f"CAST({sql} AS VARCHAR)" if kind == "text" else f"CAST(TRY_CAST({sql} AS BIGINT) AS VARCHAR)"
         remedy = 'Day and month are never guessed: name the order, as in date_format="%d/%m/%Y".'
-        message = f"{subject} holds a value that is no date in the form {reading.date_format or 'year-month-day'}. {remedy}"
+        message = (
+            f"{subject} holds a value that is no date in the form {reading.date_format or 'year-month-day'}. {remedy}"
+        )
         return Column(f"CAST({or_fail(sql, try_timestamp(text, reading.date_format), message)} AS DATE)", "date")
     if use == "id" and kind != "integer":
         # A cast would round 1.5, and accept the 1.23E+18 that a spreadsheet makes of a long id.

@@ -114,4 +114,8 @@ def _use_by_values(sample: pl.Series) -> Use:
     """For the user's own SQL: codes keep their leading zeros, and CDM ids all their digits."""
     if sample.str.contains(r"^0\d").any():
         return "label"
-    return "id" if sample.name.lower().endswith("_id") and sample.str.contains(r"^-?\d+$").all() and sample.count() else "any"
+    return (
+        "id"
+        if sample.name.lower().endswith("_id") and sample.str.contains(r"^-?\d+$").all() and sample.count()
+        else "any"
+    )

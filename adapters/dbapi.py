@@ -41,7 +41,9 @@ class DbApi(Database):
         names = self.fetch(f"SELECT * FROM ({sql}) t WHERE 1 = 0").columns
         greatest = ", ".join(f"MAX({self._name(name)}) AS c{j}" for j, name in enumerate(names))
         values = self.fetch(f"SELECT {greatest} FROM ({sql}) t").row(0)
-        return {name: "number" if value is None else _KINDS.get(type(value), "other") for name, value in zip(names, values)}
+        return {
+            name: "number" if value is None else _KINDS.get(type(value), "other") for name, value in zip(names, values)
+        }
 
     def columns(self, name: str, schema: str | None) -> list[str]:
         return self.fetch(f"SELECT * FROM {self.quoted(name, schema)} WHERE 1 = 0").columns

@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,7 +16,7 @@ import polars as pl
 
 from .base import AdapterError, Column, Database, Kind, Table, Use, identifier, kind_of, scratch_name, text_literal
 from .conversions import OWN_MESSAGE, Reading, converted
-from .writing import replacement_statements
+from .writing import PREFIX, replacement_statements
 
 WIDE = 500  # past this many columns, a term for each makes SQL slower than the arithmetic
 SETTINGS = {"memory_limit": "ROWLESS_MEMORY_LIMIT", "threads": "ROWLESS_THREADS", "temp_directory": "ROWLESS_SPILL"}
@@ -41,6 +41,7 @@ class DuckDB(Database):
         self.connection, self.reading, self.owned = connection, reading, owned
         self.readers: dict[str | None, dict[str, Reader]] = {}  # by schema
         self.subject = "the data"
+        self.path: Path | None = None
 
     @classmethod
     def in_memory(cls, reading: Reading) -> "DuckDB":
@@ -55,7 +56,13 @@ class DuckDB(Database):
                 f'Cannot open "{path}": {_first_line(error)} If it is open elsewhere, close it or pass that connection.'
             ) from None
         _apply(connection, _settings())
-        return cls(connection, reading, owned=True)
+        database = cls(connection, reading, owned=True)
+        database.path = None if writable else path
+        return database
+
+    @property
+    def takes_results(self) -> bool:
+        return None not in self.readers
 
     def attach(self, path: Path) -> str:
         name = scratch_name()
@@ -85,7 +92,9 @@ class DuckDB(Database):
             return list(self.readers[schema])
         where = "table_schema = current_schema() AND table_catalog IN (current_database(), 'temp')"
         if schema:
-            where = f"lower({text_literal(schema)}) IN (lower(table_schema), lower(table_catalog || '.' || table_schema))"
+            where = (
+                f"lower({text_literal(schema)}) IN (lower(table_schema), lower(table_catalog || '.' || table_schema))"
+            )
         return self.fetch(f"SELECT DISTINCT table_name FROM information_schema.tables WHERE {where}")[:, 0].to_list()
 
     def quoted(self, name: str, schema: str | None) -> str:
@@ -97,11 +106,15 @@ class DuckDB(Database):
         return self.readers[schema][name].columns(self) if schema in self.readers else super().columns(name, schema)
 
     def open(self, name: str, schema: str | None, uses: Mapping[str, Use]) -> Table:
-        table = self.readers[schema][name].open(self, uses) if schema in self.readers else super().open(name, schema, uses)
+        table = (
+            self.readers[schema][name].open(self, uses) if schema in self.readers else super().open(name, schema, uses)
+        )
         if len(uses) > WIDE and table.frame is None:
             rows = self.fetch(f"SELECT * FROM {table.sql}").rename(identifier)
             return self.register(rows[[column.sql for column in table.columns.values()]], list(uses))
-        typed = {c: converted(table.columns[c], use, f'Column "{c}" of "{name}"', self.reading) for c, use in uses.items()}
+        typed = {
+            c: converted(table.columns[c], use, f'Column "{c}" of "{name}"', self.reading) for c, use in uses.items()
+        }
         return Table(table.sql, typed, table.frame)
 
     def register(self, frame: pl.DataFrame, names: list[str]) -> Table:
@@ -134,9 +147,13 @@ class DuckDB(Database):
         return name
 
     def replace_rows(self, schema: str, tables: Mapping[str, pl.DataFrame], column: str, value: str) -> None:
-        if None in self.readers:
-            super().replace_rows(schema, tables, column, value)
-        present = {name: self.columns(name, schema) for name in self.tables(schema)}
+        if self.path:  # which is open for reading only
+            self.close()
+            with closing(DuckDB.from_file(self.path, self.reading, writable=True)) as writable:
+                writable.replace_rows(schema, tables, column, value)
+            self.connection = DuckDB.from_file(self.path, self.reading).connection
+            return
+        present = {name: self.columns(name, schema) for name in self.tables(schema) if name.startswith(PREFIX)}
         self.execute("BEGIN")
         try:
             for statement in replacement_statements(schema, tables, present, column, value):

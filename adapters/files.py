@@ -33,7 +33,9 @@ class ParquetReader:
         if len(uses) > WIDE:
             return FrameReader(pl.scan_parquet(list(self.paths), glob=False)).open(database, uses)
         kinds = database.describe(f"SELECT {', '.join(map(identifier, uses))} FROM {self.relation(database)}")
-        return Table(self.relation(database), {name: Column(identifier(name), kind) for name, kind in zip(uses, kinds.values())})
+        return Table(
+            self.relation(database), {name: Column(identifier(name), kind) for name, kind in zip(uses, kinds.values())}
+        )
 
     def relation(self, database: DuckDB) -> str:
         return f"read_parquet({_path_list(self.paths)}, union_by_name = {len(self.paths) > 1})"

@@ -18,7 +18,9 @@ class FrameReader:
 
     def open(self, database: DuckDB, uses: Mapping[str, Use]) -> Table:
         names = list(uses)
-        return database.register(self.frame[names] if isinstance(self.frame, pl.DataFrame) else self._collect(names), names)
+        return database.register(
+            self.frame[names] if isinstance(self.frame, pl.DataFrame) else self._collect(names), names
+        )
 
     def relation(self, database: DuckDB) -> str:
         return database.view_of(self._collect(self.columns(database)))
@@ -26,7 +28,11 @@ class FrameReader:
     def _collect(self, names: list[str]) -> pl.DataFrame:
         lazy = self.frame.lazy()
         try:
-            return lazy.select(pl.selectors.by_name(names)).collect() if names else pl.DataFrame(schema=lazy.collect_schema())
+            return (
+                lazy.select(pl.selectors.by_name(names)).collect()
+                if names
+                else pl.DataFrame(schema=lazy.collect_schema())
+            )
         except (pl.exceptions.PolarsError, OSError) as error:
             # polars quotes values in its messages.
             raise AdapterError(f"The lazy frame failed ({type(error).__name__}). Call collect() to see why.") from None

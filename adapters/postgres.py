@@ -10,7 +10,7 @@ from psycopg import errors
 
 from .base import AdapterError, Database, Kind, identifier, kind_of, scratch_name, text_literal
 from .dbapi import frame_of
-from .writing import replacement_statements
+from .writing import PREFIX, replacement_statements
 
 
 class Postgres(Database):
@@ -19,6 +19,10 @@ class Postgres(Database):
     def __init__(self, connection: psycopg.Connection[Any], *, owned: bool, scratch_schema: str | None = None) -> None:
         super().__init__()
         self.connection, self.owned, self.scratch_schema = connection, owned, scratch_schema
+
+    @property
+    def takes_results(self) -> bool:
+        return True
 
     @classmethod
     def from_url(cls, url: str, scratch_schema: str | None) -> "Postgres":
@@ -68,12 +72,14 @@ class Postgres(Database):
                 return None
             name = identifier(self.scratch_schema, scratch_name())
             self.cleanup.callback(self._drop, name)
-            cursor.execute(f"CREATE {'UNLOGGED' if self.scratch_schema else 'TEMPORARY'} TABLE {name} AS {sql}".encode())
+            cursor.execute(
+                f"CREATE {'UNLOGGED' if self.scratch_schema else 'TEMPORARY'} TABLE {name} AS {sql}".encode()
+            )
             cursor.execute(f"ANALYZE {name}".encode())
         return name
 
     def replace_rows(self, schema: str, tables: Mapping[str, pl.DataFrame], column: str, value: str) -> None:
-        present = {name: self.columns(name, schema) for name in self.tables(schema) if name.startswith("rowless_")}
+        present = {name: self.columns(name, schema) for name in self.tables(schema) if name.startswith(PREFIX)}
         with self._transaction(writes=True) as cursor:
             for statement in replacement_statements(schema, tables, present, column, value):
                 cursor.execute(statement.encode())
@@ -101,8 +107,12 @@ class Postgres(Database):
             ):
                 if self.owned or not writes:
                     # Compiling hundreds of sums takes longer than taking them.
-                    cursor.execute("SET LOCAL jit = off; SET LOCAL extra_float_digits = 3; SET LOCAL work_mem = '256MB'")
-                cursor.execute("SET LOCAL standard_conforming_strings = on" + "; SET TRANSACTION READ ONLY" * (not writes))
+                    cursor.execute(
+                        "SET LOCAL jit = off; SET LOCAL extra_float_digits = 3; SET LOCAL work_mem = '256MB'"
+                    )
+                cursor.execute(
+                    "SET LOCAL standard_conforming_strings = on" + "; SET TRANSACTION READ ONLY" * (not writes)
+                )
                 yield cursor
         except psycopg.Error as error:
             raise AdapterError(self._explanation(error)) from None

@@ -6,11 +6,11 @@ import polars as pl
 
 from .base import AdapterError, Column, Database, Kind, Table, Use, identifier
 
-_KINDS: dict[Use, Kind] = {"id": "integer", "date": "date", "label": "text", "number": "integer", "any": "integer"}
+_KINDS: dict[Use, Kind] = {"id": "integer", "date": "date", "label": "text", "number": "number", "any": "number"}
 
 
 class Printer(Database):
-    """Has every table and column that is asked for. Numbers count as integers, which need no test for NaN."""
+    """Has every table and column that is asked for."""
 
     def __init__(self, dialect: str) -> None:
         super().__init__()
@@ -36,4 +36,6 @@ class Printer(Database):
 def _bare(name: str) -> str:
     """Unquoted where that is safe, so that engines which fold names to upper case find them."""
     reserved = ("order", "group", "user", "end", "start", "time", "date", "case", "table", "offset", "select", "from")
-    return name if name.isascii() and name.isidentifier() and name.islower() and name not in reserved else identifier(name)
+    return (
+        name if name.isascii() and name.isidentifier() and name.islower() and name not in reserved else identifier(name)
+    )

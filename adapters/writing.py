@@ -14,8 +14,10 @@ def replacement_statements(
 ) -> Iterator[str]:
     """Delete the earlier rows from every result table, since the method may have changed, then insert the new."""
     for name, columns in present.items():
-        if name.startswith(PREFIX) and column in columns:
-            yield f"DELETE FROM {identifier(*schema.split('.'), name)} WHERE {identifier(column)} = {text_literal(value)}"
+        if column in columns:
+            yield (
+                f"DELETE FROM {identifier(*schema.split('.'), name)} WHERE {identifier(column)} = {text_literal(value)}"
+            )
     for name, frame in tables.items():
         table = identifier(*schema.split("."), PREFIX + name)
         yield f"CREATE TABLE IF NOT EXISTS {table} ({identifier(column)} TEXT)"

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .analyses.integrate import integrate
     from .analyses.lmm import lmm
     from .analyses.network import learn_network, read_network
-    from .analyses.pda import pda_answer, pda_fit
+    from .analyses.pda import pda_answer, pda_fit, pda_start
     from .analyses.run import answer, cohort, run, sql
     from .analyses.transport import transport
     from .results.storage import load
@@ -44,6 +44,7 @@ __all__ = [
     "load",
     "pda_answer",
     "pda_fit",
+    "pda_start",
     "read_network",
     "run",
     "sql",
@@ -54,7 +55,7 @@ __all__ = [
 _HOMES = {
     **{name: f"analyses.{name}" for name in ("cox", "coxkl", "glm", "identify", "integrate", "lmm", "transport")},
     **dict.fromkeys(("learn_network", "read_network"), "analyses.network"),
-    **dict.fromkeys(("pda_answer", "pda_fit"), "analyses.pda"),
+    **dict.fromkeys(("pda_answer", "pda_fit", "pda_start"), "analyses.pda"),
     **dict.fromkeys(("answer", "cohort", "run", "sql"), "analyses.run"),
     **dict.fromkeys(("configure", "connect"), "sources.places"),
     "load": "results.storage",

@@ -45,7 +45,9 @@ class BySite(Aggregate, frozen=True):
             return self
         position = {site: k for k, site in enumerate(self.sites)}
         picked = [position[site] for site in sites]
-        return type(self)(self.design, tuple(sites), *(getattr(self, name)[picked] for name in self.__struct_fields__[2:]))
+        return type(self)(
+            self.design, tuple(sites), *(getattr(self, name)[picked] for name in self.__struct_fields__[2:])
+        )
 
 
 class Spread(BySite, frozen=True):
@@ -76,7 +78,9 @@ class Moments(BySite, frozen=True):
     scatter: Array  # (K, k, k)
 
     @classmethod
-    def from_products(cls, design: str, sites: Sequence[str], n: Array, log_weight: Array, near: Array, products: Array) -> Self:
+    def from_products(
+        cls, design: str, sites: Sequence[str], n: Array, log_weight: Array, near: Array, products: Array
+    ) -> Self:
         """From the weighted cross-products (K, 1 + k, 1 + k) of [1, columns − near], with `near` close to the means."""
         weight, sums = products[:, 0, 0], products[:, 0, 1:]
         rest = sums / weight[:, None]
@@ -113,7 +117,8 @@ class Derivatives(Aggregate, frozen=True):
 
     @classmethod
     def _merged(cls, parts: Sequence[Self]) -> Self:
-        return cls(parts[0].design, parts[0].at, *(sum(getattr(p, name) for p in parts) for name in cls.__struct_fields__[2:]))  # type: ignore[arg-type]
+        sums = [np.sum([getattr(part, name) for part in parts], axis=0) for name in cls.__struct_fields__[2:]]
+        return cls(parts[0].design, parts[0].at, *sums)
 
     def take(self, points: Any) -> "Derivatives":
         fields = (self.at, self.log_likelihood, self.score, self.information)
@@ -137,7 +142,13 @@ class Derivatives(Aggregate, frozen=True):
     def weighted(self, weights: Array) -> "Derivatives":
         """One sum of the m expansions for each row of `weights`. They must be about one point."""
         at = np.repeat(self.at[:1], len(weights), axis=0)
-        return Derivatives(self.design, at, weights @ self.log_likelihood, weights @ self.score, np.tensordot(weights, self.information, 1))
+        return Derivatives(
+            self.design,
+            at,
+            weights @ self.log_likelihood,
+            weights @ self.score,
+            np.tensordot(weights, self.information, 1),
+        )
 
 
 class OwnFits(BySite, frozen=True):
@@ -186,7 +197,7 @@ class SiteCount(Struct, frozen=True):
     n: int
     people: int | None = None
     events: int | None = None
-    dropped: dict[str, int | None] = {}  # by column, or other cause  # noqa: RUF012 - msgspec copies defaults
+    dropped: dict[str, int | None] = {}  # by column, or other cause
     fractional_weights: bool = False
 
 

@@ -7,8 +7,8 @@ import polars as pl
 from .errors import SMALL_COUNT
 
 
-def is_small(count: float | None) -> bool:
-    return count is not None and 0 < count < SMALL_COUNT
+def is_small(count: float | None, least: int = SMALL_COUNT) -> bool:
+    return count is not None and 0 < count < least
 
 
 def hidden_parts(counts: Sequence[int | None], also: Sequence[bool] | None = None) -> list[bool]:
@@ -20,24 +20,26 @@ def hidden_parts(counts: Sequence[int | None], also: Sequence[bool] | None = Non
     return hidden
 
 
-def masked_chain(counts: Sequence[int | None], end: int | None) -> list[int | None]:
+def masked_chain(counts: Sequence[int | None], end: int | None, least: int) -> list[int | None]:
     """Falling counts, of which no two that are shown, nor one and `end`, differ by a small number."""
     shown: list[int | None] = []
     for count in reversed(counts):
-        hide = count is None or is_small(count) or (end is not None and is_small(abs(count - end)))
+        hide = count is None or is_small(count, least) or (end is not None and is_small(abs(count - end), least))
         shown.append(None if hide else count)
         end = end if hide else count
     return shown[::-1]
 
 
-def masked_attrition(table: pl.DataFrame, n: int | None, people: int | None, *, hide_last: bool = False) -> pl.DataFrame:
+def masked_attrition(
+    table: pl.DataFrame, n: int | None, people: int | None, *, hide_last: bool, least: int = SMALL_COUNT
+) -> pl.DataFrame:
     """One site's attrition, given the rows and people that its model went on to use."""
     columns = {}
     for name, end in (("n", n), ("people", people)):
         counts = table[name].to_list()
         if hide_last:
             counts = [None if count == counts[-1] else count for count in counts]
-        columns[name] = pl.Series(masked_chain(counts, end), dtype=pl.Int64)
+        columns[name] = pl.Series(masked_chain(counts, end, least), dtype=pl.Int64)
     # Where a person has one entry, either column would give the other.
     both = pl.col("n").is_not_null() & pl.col("people").is_not_null()
     table = table.with_columns(**columns).with_columns(pl.when(both).then(pl.col(name)).alias(name) for name in columns)

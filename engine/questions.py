@@ -10,7 +10,16 @@ A_co = TypeVar("A_co", bound=Aggregate, covariant=True)
 NO_FOLD = -1
 
 
-class Question(Struct, Generic[A_co], frozen=True, eq=False, omit_defaults=True, forbid_unknown_fields=True, tag_field="ask", tag=lambda name: name[3:].lower()):
+class Question(
+    Struct,
+    Generic[A_co],
+    frozen=True,
+    eq=False,
+    omit_defaults=True,
+    forbid_unknown_fields=True,
+    tag_field="ask",
+    tag=lambda name: name[3:].lower(),
+):
     pass
 
 

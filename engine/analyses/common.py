@@ -25,7 +25,9 @@ R = TypeVar("R", bound=Result)
 DESCRIBED = 40  # columns in the table of characteristics
 
 
-def regression_model(method: str, family: str, formula: str, levels: Levels | None, bins: Bins | None, **fields: Any) -> Model:
+def regression_model(
+    method: str, family: str, formula: str, levels: Levels | None, bins: Bins | None, **fields: Any
+) -> Model:
     """The model, once its formula is known to suit the method."""
     model = model_of(family, formula=formula, levels=levels, bins=bins, **fields)
     parsed = read_formula(model.formula)
@@ -35,7 +37,11 @@ def regression_model(method: str, family: str, formula: str, levels: Levels | No
     if parsed.strata and family != "cox":
         raise StudyError(f"strata() belongs to Cox models. In {method}, add the variable as a term.")
     if bool(parsed.random) != (method == "lmm"):
-        remedy = 'needs a random effect, as in "+ (1 | site)". Without one, use glm' if method == "lmm" else "takes no random effects. Name the site with site=, or use lmm"
+        remedy = (
+            'needs a random effect, as in "+ (1 | site)". Without one, use glm'
+            if method == "lmm"
+            else "takes no random effects. Name the site with site=, or use lmm"
+        )
         raise StudyError(f"{method} {remedy}.")
     return msgspec.structs.replace(model, site=parsed.group) if method == "lmm" else model
 
@@ -51,7 +57,11 @@ def shared_fields(network: Network, spread: Spread | None, notes: Sequence[str])
     return {
         "n": network.n,
         "sites": pl.DataFrame({name: values for name, values in sites.items() if any(v is not None for v in values)}),
-        "dropped": pl.DataFrame(dropped, schema={"site": pl.String, "column": pl.String, "rows": pl.Int64}, orient="row") if dropped else None,
+        "dropped": pl.DataFrame(
+            dropped, schema={"site": pl.String, "column": pl.String, "rows": pl.Int64}, orient="row"
+        )
+        if dropped
+        else None,
         "attrition": pl.concat(attrition) if attrition else None,
         "characteristics": _characteristics(network, spread) if spread else None,
         "design": design if model == design.model else Design(model, design.dot, design.categories),
@@ -91,16 +101,27 @@ def _dropped_warnings(network: Network) -> list[str]:
             totals[cause] = None if rows is None or before is None else before + rows
     if not totals:
         return []
-    parts = [f"{cause}{'' if ' = ' in cause or ' >= ' in cause else ' missing'} ({few(n) if n else 'some'})" for cause, n in totals.items()]
+    parts = [
+        f"{cause}{'' if ' = ' in cause or ' >= ' in cause else ' missing'} ({few(n) if n else 'some'})"
+        for cause, n in totals.items()
+    ]
     emptied = [count.site for count in network.counts if not count.n and count.site != "(missing)"]
-    what = "Rows count only in the tables that they can inform" if network.design.model.family == "counts" else "Rows were dropped"
+    what = (
+        "Rows count only in the tables that they can inform"
+        if network.design.model.family == "counts"
+        else "Rows were dropped"
+    )
     listed = "; ".join(parts[:20]) + "; ..." * (len(parts) > 20)
-    return [f'{what}: {listed}. The table "dropped" counts them by site.', *[f"No row is left at {listing(emptied)}."] * bool(emptied)]
+    return [
+        f'{what}: {listed}. The table "dropped" counts them by site.',
+        *[f"No row is left at {listing(emptied)}."] * bool(emptied),
+    ]
 
 
 def _level_warnings(design: Design) -> list[str]:
     return [
-        f'Some levels of "{name}" differ only in letter case or spaces, and are kept apart. Recode them if they mean the same.'
+        f'Some levels of "{name}" differ only in letter case or spaces, and are kept apart. '
+        "Recode them if they mean the same."
         for name, levels in design.categories.items()
         if name not in design.model.levels and len({level.strip().casefold() for level in levels}) < len(levels)
     ]
@@ -117,9 +138,14 @@ def _characteristics(network: Network, spread: Spread) -> pl.DataFrame | None:
     variance = spread.squares[:, columns] / spread.weight[:, None] * (n / np.maximum(n - 1, 1))[:, None]
     labels = pl.DataFrame(list(described.values()), schema=["variable", "term"], orient="row")
     table = pl.DataFrame({"site": spread.sites}).join(labels, how="cross", maintain_order="left_right")
-    return table.with_columns(mean=spread.means[:, columns].ravel(), sd=np.sqrt(variance).ravel())
+    means = spread.means[:, columns]
+    binary = np.all(np.abs(spread.squares[:, columns] / spread.weight[:, None] - means * (1 - means)) < 1e-9, axis=0)
+    return table.with_columns(mean=means.ravel(), sd=np.sqrt(variance).ravel(), is_share=np.tile(binary, len(n)))
 
 
 @functools.cache
 def _versions() -> dict[str, str]:
-    return {"rowless": __version__, **{name: metadata.version(name) for name in ("duckdb", "polars", "numpy", "scipy", "sqlglot")}}
+    return {
+        "rowless": __version__,
+        **{name: metadata.version(name) for name in ("duckdb", "polars", "numpy", "scipy", "sqlglot")},
+    }

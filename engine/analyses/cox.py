@@ -47,7 +47,9 @@ def cox(
     concordance and the proportional-hazards test. The arguments from `penalty` to `rule` are as in `coxkl`.
     """
     one_of("ties", ties, TIES)
-    model = regression_model("cox", "cox", formula, levels, bins, site=site, weights=weights, cluster=cluster, ties=ties)
+    model = regression_model(
+        "cox", "cox", formula, levels, bins, site=site, weights=weights, cluster=cluster, ties=ties
+    )
     if not np.isscalar(penalty) or penalty != 0:
         from .tuned import tuned_cox
         from .tuning import Tuning
@@ -87,7 +89,9 @@ def _fit(network: Network, *, robust: bool, diagnostics: bool) -> CoxFit:
         "Wald": quadratic_form(theta, variance),
     }
     terms, notes = kept_terms(network.design, basis)
-    trends = [likelihood.at(last.at, time_power=power, time_centre=mean_time) for power in (1, 2) if diagnostics and terms]
+    trends = [
+        likelihood.at(last.at, time_power=power, time_centre=mean_time) for power in (1, 2) if diagnostics and terms
+    ]
     return CoxFit(
         concordance=concordance(network.ask(AskPairs(at)).values[0]) if diagnostics else None,
         proportional_hazards=_proportional_hazards(likelihood, last, *trends) if trends else None,
@@ -95,6 +99,7 @@ def _fit(network: Network, *, robust: bool, diagnostics: bool) -> CoxFit:
         **shared_fields(network, likelihood.spread, likelihood.convergence_notes(optimum) + notes),
         converged=bool(optimum.converged[0]),
         events=network.events,
+        risk_spread=float(np.linalg.norm(theta)),
         coefficients=coefficient_table("cox", terms, basis.to_terms @ theta, basis.covariance(variance)),
         covariance=basis.covariance(variance),
         log_likelihood=float(optimum.log_likelihood[0]),
@@ -104,7 +109,9 @@ def _fit(network: Network, *, robust: bool, diagnostics: bool) -> CoxFit:
     )
 
 
-def _proportional_hazards(likelihood: Likelihood, fit: Derivatives, linear: Derivatives, squared: Derivatives) -> pl.DataFrame:
+def _proportional_hazards(
+    likelihood: Likelihood, fit: Derivatives, linear: Derivatives, squared: Derivatives
+) -> pl.DataFrame:
     """Grambsch and Therneau's score test of adding each term times time."""
     basis, columns = likelihood.basis, likelihood.network.design.columns
     regression = linear.information[0] @ inverse(fit.information[0], likelihood.size)
@@ -120,4 +127,6 @@ def _proportional_hazards(likelihood: Likelihood, fit: Derivatives, linear: Deri
 
 def _tests(label: str, found: dict[str, tuple[float, int]]) -> pl.DataFrame:
     statistic, df = (np.array(values) for values in zip(*found.values()))
-    return pl.DataFrame({label: list(found), "statistic": statistic, "df": df, "p_value": chi_square_tail(statistic, df)})
+    return pl.DataFrame(
+        {label: list(found), "statistic": statistic, "df": df, "p_value": chi_square_tail(statistic, df)}
+    )

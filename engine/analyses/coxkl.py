@@ -51,7 +51,11 @@ def coxkl(
             if name not in {*own.mentioned, *bins, *levels} and not own.has_dot and name in design.variables:
                 bins |= {name: design.model.bins[name]} if name in design.model.bins else {}
                 levels |= {} if name in bins else {name: states}
-    model = regression_model("coxkl", "cox", formula, levels, bins, site=site, weights=weights, cluster=cluster, ties=ties, scores=scores)
-    result = tuned_cox(data, model, Tuning.of(len(scores), eta, penalty, l1_ratio, unpenalized, screen, criterion, rule), folds, seed)
+    model = regression_model(
+        "coxkl", "cox", formula, levels, bins, site=site, weights=weights, cluster=cluster, ties=ties, scores=scores
+    )
+    result = tuned_cox(
+        data, model, Tuning.of(len(scores), eta, penalty, l1_ratio, unpenalized, screen, criterion, rule), folds, seed
+    )
     assert isinstance(result, CoxKlFit)
     return announced(result)

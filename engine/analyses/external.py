@@ -60,7 +60,9 @@ def _score(model: Any) -> Score:
     if isinstance(model, Regression):
         model = {term: value for term, value in model.coefficients.select("term", "estimate").iter_rows() if value}
     if not isinstance(model, Mapping):
-        raise StudyError("An external model is a mapping of term to coefficient, the name of a score column, or a result.")
+        raise StudyError(
+            "An external model is a mapping of term to coefficient, the name of a score column, or a result."
+        )
     for term, value in model.items():
         if not isinstance(term, str) or not isinstance(value, int | float | np.number) or not math.isfinite(value):
             raise StudyError(f'The external coefficient of "{term}" is not a number. Mend it, or leave the term out.')

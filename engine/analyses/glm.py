@@ -64,7 +64,9 @@ def _iterative(network: Network) -> GlmFit:
     return GlmFit(
         **shared_fields(network, likelihood.spread, likelihood.convergence_notes(optimum) + notes),
         converged=bool(optimum.converged[0]),
-        coefficients=coefficient_table(network.design.model.family, terms, basis.to_terms @ optimum.estimate[0], covariance),
+        coefficients=coefficient_table(
+            network.design.model.family, terms, basis.to_terms @ optimum.estimate[0], covariance
+        ),
         covariance=covariance,
         log_likelihood=log_likelihood,
         aic=2 * (len(terms) - log_likelihood),

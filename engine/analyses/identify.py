@@ -10,13 +10,20 @@ from ..solvers.transportability import effect, effect_factors
 from ..study.diagram import named_in, read_diagram
 
 
-def identify(diagram: str, *, treatment: Sequence[str], outcome: Sequence[str], differs: Sequence[str] = ()) -> Identification:
+def identify(
+    diagram: str, *, treatment: Sequence[str], outcome: Sequence[str], differs: Sequence[str] = ()
+) -> Identification:
     """Whether the effect of `treatment` on `outcome` in the target follows from observations there, and from
     observations or experiments in a source in which the mechanisms of `differs` are not the same."""
     graph = read_diagram(diagram)
-    treatment, outcome, differs = (named_in(graph, *pair) for pair in ((treatment, "treatment"), (outcome, "outcome"), (differs, "differs")))
+    treatment, outcome, differs = (
+        named_in(graph, *pair) for pair in ((treatment, "treatment"), (outcome, "outcome"), (differs, "differs"))
+    )
     if not treatment or not outcome or set(treatment) & set(outcome):
-        raise StudyError(f"treatment and outcome each need variables of their own, but they are {listing(treatment)} and {listing(outcome)}.")
+        raise StudyError(
+            f"treatment and outcome each need variables of their own, but they are {listing(treatment)} and "
+            f"{listing(outcome)}."
+        )
     factors = effect_factors(graph, differs, treatment, outcome)
     stuck = next((factor for factor in factors if not factor.ways), None)
     chosen = [next(iter(factor.ways), None) for factor in factors]
@@ -24,9 +31,11 @@ def identify(diagram: str, *, treatment: Sequence[str], outcome: Sequence[str], 
     asked = {*treatment, *outcome}
     rows = [
         {
-            "variables": ", ".join(factor.component),
+            "variables": list(factor.component),
             "data": NEEDS[data] if data else "none suffices",
-            "formula": formula_text(factor.ways[data], graph, {*asked, *(v for f in factors for v in f.component)}) if data else None,
+            "formula": formula_text(factor.ways[data], graph, {*asked, *(v for f in factors for v in f.component)})
+            if data
+            else None,
         }
         for factor, data in zip(factors, chosen)
     ]

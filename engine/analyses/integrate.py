@@ -52,7 +52,12 @@ def integrate(
     The weights minimize the local leave-one-out loss, unless `site_weights` fixes them. A `Surv()` outcome gives a
     Cox model. With `site_intercepts`, external sites lend their slopes only.
     """
-    for name, value, choices in (("search", search, SEARCHES), ("ties", ties, TIES), ("leave_out", leave_out, ("score", "martingale")), ("family", family, (*FAMILIES, "cox"))):
+    for name, value, choices in (
+        ("search", search, SEARCHES),
+        ("ties", ties, TIES),
+        ("leave_out", leave_out, ("score", "martingale")),
+        ("family", family, (*FAMILIES, "cox")),
+    ):
         one_of(name, value, choices)
     if family == "gaussian" and isinstance(formula, str) and isinstance(read_formula(formula).outcome, Survival):
         family = "cox"
@@ -66,8 +71,12 @@ def integrate(
             lenders = linear_lenders(network, local, site_intercepts=own_intercepts)
         else:
             if family == "cox" and not next(count.events for count in network.counts if count.site == local):
-                raise DataError(f'The local site "{local}" has no events, so nothing can judge the weights. Use cox on all sites.')
-            lenders = iterative_lenders(network, local, site_intercepts=own_intercepts, martingale=family == "cox" and leave_out == "martingale")
+                raise DataError(
+                    f'The local site "{local}" has no events, so nothing can judge the weights. Use cox on all sites.'
+                )
+            lenders = iterative_lenders(
+                network, local, site_intercepts=own_intercepts, martingale=family == "cox" and leave_out == "martingale"
+            )
         if not lenders.basis.kept:
             raise DataError("The model has no term to borrow for. Add one to the formula.")
         choice = _choose(network, lenders, local, search, fixed)
@@ -77,7 +86,9 @@ def integrate(
 def _checked(site_weights: Mapping[str, float] | None) -> dict[str, float] | None:
     if site_weights is None:
         return None
-    if not isinstance(site_weights, Mapping) or not all(isinstance(w, int | float | np.number) and 0 <= w <= 1 for w in site_weights.values()):
+    if not isinstance(site_weights, Mapping) or not all(
+        isinstance(w, int | float | np.number) and 0 <= w <= 1 for w in site_weights.values()
+    ):
         raise StudyError('site_weights gives each external site a number from 0 to 1, as in {"north": 0.5}.')
     return {level_text(site): float(weight) for site, weight in site_weights.items()}
 
@@ -127,7 +138,9 @@ def _objective(lenders: Lenders, useful: Array) -> Objective:
         by_score, by_information = lenders.local.press_slopes(found.estimate[0], outside[0])
         lent = borrowing.outside.take(useful).moved_to(found.estimate)
         press = lenders.local.losses(found.estimate, outside, direct_up_to=0)[0]
-        return np.asarray(n / 2 / max(press, 1e-300) * (lent.score @ by_score + np.tensordot(lent.information, by_information, 2)))
+        return np.asarray(
+            n / 2 / max(press, 1e-300) * (lent.score @ by_score + np.tensordot(lent.information, by_information, 2))
+        )
 
     return Objective(losses, None if lenders.likelihood else slopes)
 
@@ -159,7 +172,9 @@ def _result(network: Network, lenders: Lenders, local: str, choice: Choice, sear
 
     def loss(found: Optimum, weights: Array) -> float:
         information = lenders.lent().information if lenders.curvature is None else lenders.curvature
-        return float(lenders.local.losses(found.estimate, np.tensordot(weights[None], information, 1), direct_up_to=DIRECT)[0])
+        return float(
+            lenders.local.losses(found.estimate, np.tensordot(weights[None], information, 1), direct_up_to=DIRECT)[0]
+        )
 
     def table(found: Optimum, weights: Array) -> tuple[pl.DataFrame, Array]:
         """With the sandwich that takes the weights as fixed."""
@@ -185,13 +200,26 @@ def _result(network: Network, lenders: Lenders, local: str, choice: Choice, sear
         notes += lenders.likelihood.convergence_notes(found)
     notes += _notes(lenders, local, terms, coefficients, local_table, fits_alone=fits_alone)
     statistic, df = lenders.tests
-    tests = {"weight": weights, "p_value": np.where(df > 0, lenders.p_values, np.nan), "statistic": np.maximum(statistic, 0), "df": df}
+    tests = {
+        "weight": weights,
+        "p_value": np.where(df > 0, lenders.p_values, np.nan),
+        "statistic": np.maximum(statistic, 0),
+        "df": df,
+    }
     others = pl.DataFrame({"site": pl.Series(lenders.names, dtype=pl.String), **tests}).fill_nan(None)
     survival: dict[str, Any] = {}
     if family == "cox":
-        survival = {**baseline_fields(lenders.local.sums.baseline(lenders.basis.to_sites @ found.estimate[0])), "events": network.events}
+        survival = {
+            **baseline_fields(lenders.local.sums.baseline(lenders.basis.to_sites @ found.estimate[0])),
+            "events": network.events,
+            "risk_spread": float(np.linalg.norm(found.estimate)),
+        }
     fields = shared_fields(network, lenders.spread, notes)
-    fields["sites"] = fields["sites"].join(others, on="site", how="left", maintain_order="left").with_columns(pl.col("weight").fill_null(1.0))
+    fields["sites"] = (
+        fields["sites"]
+        .join(others, on="site", how="left", maintain_order="left")
+        .with_columns(pl.col("weight").fill_null(1.0))
+    )
     return IntegratedFit(
         **fields,
         **survival,
@@ -203,7 +231,9 @@ def _result(network: Network, lenders: Lenders, local: str, choice: Choice, sear
         search=search,
         loss=final_loss,
         local_loss=local_loss if fits_alone else None,
-        local_coefficients=local_table if fits_alone else local_table.select("term", *(pl.lit(None, pl.Float64).alias(c) for c in local_table.columns[1:])),
+        local_coefficients=local_table
+        if fits_alone
+        else local_table.select("term", *(pl.lit(None, pl.Float64).alias(c) for c in local_table.columns[1:])),
         thresholds=choice.thresholds,
     )
 
@@ -216,14 +246,24 @@ def _local_log_likelihood(lenders: Lenders, found: Optimum) -> float:
     return float(np.log(w).sum() - len(w) * (1 + np.log(2 * np.pi * max(-2 * value, 1e-300) / len(w)))) / 2
 
 
-def _notes(lenders: Lenders, local: str, terms: list[str], fitted: pl.DataFrame, alone: pl.DataFrame, *, fits_alone: bool) -> list[str]:
+def _notes(
+    lenders: Lenders, local: str, terms: list[str], fitted: pl.DataFrame, alone: pl.DataFrame, *, fits_alone: bool
+) -> list[str]:
     notes = [] if lenders.names else ["There is no external site, so this is the local fit."]
     if not fits_alone:
-        notes.append(f'The local site "{local}" cannot be fitted alone (too few rows, or separation), so it has no estimates of its own.')
+        notes.append(
+            f'The local site "{local}" cannot be fitted alone (too few rows, or separation), so it has no estimates '
+            "of its own."
+        )
     elif unknown := [term for term in fitted["term"] if term not in alone["term"]]:
-        notes.append(f'{listing(unknown)} is constant or collinear at "{local}", so its estimate rests on the external sites alone.')
+        notes.append(
+            f'{listing(unknown)} is constant or collinear at "{local}", so its estimate rests on the external '
+            "sites alone."
+        )
     if dropped := [term for term in terms if term not in fitted["term"]]:
         notes.append(f"Dropped {listing(dropped)}: constant or collinear at every site that has a weight.")
     if idle := [name for name, df in zip(lenders.names, lenders.tests[1]) if df <= 0]:
-        notes.append(f"{listing(idle)} cannot be compared with the local site: no events, or no term that varies at both.")
+        notes.append(
+            f"{listing(idle)} cannot be compared with the local site: no events, or no term that varies at both."
+        )
     return notes

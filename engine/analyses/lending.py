@@ -51,7 +51,9 @@ class Lenders:
         assert self.likelihood
         which = np.arange(len(self.names)) if which is None else which
         before, sites = self.latest.take(which), tuple(self.names[k] for k in which)
-        points = own_intercepts(before, theta) if self.site_intercepts else np.array(np.broadcast_to(theta, before.at.shape))
+        points = (
+            own_intercepts(before, theta) if self.site_intercepts else np.array(np.broadcast_to(theta, before.at.shape))
+        )
         also = [self.likelihood.question(points, sites=sites, martingale=True)] * self.local.martingale
         found = self.likelihood.at(points, 2, also, sites=sites)
         fields = [np.array(getattr(self.latest, name)) for name in ("at", "log_likelihood", "score", "information")]
@@ -72,7 +74,11 @@ def linear_lenders(network: Network, local: str, *, site_intercepts: bool) -> Le
     """With ℓ = −RSS / 2, a linear model's expansions follow from its moments."""
     names = [site for site in network.sites if site != local]
     pooled = network.ask(AskMoments())
-    moments, plain, size = pooled.take([local, *names]), least_squares(pooled, network.design.positions), float(pooled.weight.sum())
+    moments, plain, size = (
+        pooled.take([local, *names]),
+        least_squares(pooled, network.design.positions),
+        float(pooled.weight.sum()),
+    )
     basis = replace(plain.basis, to_sites=plain.basis.to_sites * size**0.5, to_terms=plain.basis.to_terms * size**0.5)
     columns = np.column_stack([plain.regressors * size**0.5, plain.residual])
     means = moments.mean_rows(plain.centre) @ columns
@@ -81,15 +87,34 @@ def linear_lenders(network: Network, local: str, *, site_intercepts: bool) -> Le
     every = Derivatives("", np.tile(start, (len(gram), 1)), -gram[:, -1, -1] / 2, gram[:, :-1, -1], gram[:, :-1, :-1])
 
     def squares(expansion: Derivatives) -> Array:
-        return np.asarray(np.maximum(-2 * expansion.moved_to(peak(expansion, size)).log_likelihood, 1e-14 * plain.total_squares + 1e-300))
+        return np.asarray(
+            np.maximum(
+                -2 * expansion.moved_to(peak(expansion, size)).log_likelihood, 1e-14 * plain.total_squares + 1e-300
+            )
+        )
 
     def local_at(theta: Array, _: int) -> Derivatives:
         return every.take(np.zeros(len(theta), int)).moved_to(theta)
 
-    site = LocalSite(network.place_of(local).alone(local), basis.to_sites, np.append(plain.centre[:-1], plain.level), size)
+    site = LocalSite(
+        network.place_of(local).alone(local), basis.to_sites, np.append(plain.centre[:-1], plain.level), size
+    )
     own, room = squares(every), moments.n - rank_of(every.information, size)
     variances = np.where(room > 0, own / np.maximum(room, 1), own.sum() / max(room.sum(), 1))
-    lenders = Lenders(names, pooled.spread, basis, size, site, local_at, start, every.take(slice(1, None)), site_intercepts, (own, own), variances, plain.level)
+    lenders = Lenders(
+        names,
+        pooled.spread,
+        basis,
+        size,
+        site,
+        local_at,
+        start,
+        every.take(slice(1, None)),
+        site_intercepts,
+        (own, own),
+        variances,
+        plain.level,
+    )
     mine, lent = every.take(np.zeros(len(names), int)), lenders.lent()
     statistic = (moments.n[0] + moments.n[1:]) * np.log(squares(added(mine, lent)) / (own[0] + own[1:]))
     lenders.tests = statistic, _degrees(mine, lent, size)
@@ -109,7 +134,20 @@ def iterative_lenders(network: Network, local: str, *, site_intercepts: bool, ma
     own = own.moved_to(peak(own, size * 1e6))
     site = LocalSite(network.place_of(local).alone(local), basis.to_sites, centre, size, martingale)
     nothing = np.zeros(len(names))
-    lenders = Lenders(names, likelihood.spread, basis, size, site, site.derivatives, own.at[0], own.take(slice(1, None)), site_intercepts, (nothing, nothing), np.ones(len(own.at)), likelihood=likelihood)
+    lenders = Lenders(
+        names,
+        likelihood.spread,
+        basis,
+        size,
+        site,
+        site.derivatives,
+        own.at[0],
+        own.take(slice(1, None)),
+        site_intercepts,
+        (nothing, nothing),
+        np.ones(len(own.at)),
+        likelihood=likelihood,
+    )
     if not names:
         return lenders
     degrees = _degrees(own.take(np.zeros(len(names), int)), lenders.lent(), size)
@@ -133,4 +171,8 @@ def iterative_lenders(network: Network, local: str, *, site_intercepts: bool, ma
 
 def _degrees(local: Derivatives, lent: Derivatives, size: float) -> Array:
     """How many coefficients both can estimate, and so can disagree about."""
-    return np.asarray(rank_of(local.information, size) + rank_of(lent.information, size) - rank_of(local.information + lent.information, size))
+    return np.asarray(
+        rank_of(local.information, size)
+        + rank_of(lent.information, size)
+        - rank_of(local.information + lent.information, size)
+    )

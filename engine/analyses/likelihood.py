@@ -84,7 +84,9 @@ class Likelihood:
         else:  # the start is exact, and lies in the basis
             theta = np.linalg.lstsq(self.basis.to_sites, self.start.at.T)[0].T
             first = self.start.through(self.basis.to_sites, theta)
-        return maximize(evaluate, first, self.size, self.network.effort(self.mean_weight), report=lambda theta: self.note(theta[0]))
+        return maximize(
+            evaluate, first, self.size, self.network.effort(self.mean_weight), report=lambda theta: self.note(theta[0])
+        )
 
     def convergence_notes(self, optimum: Optimum, problem: int = 0) -> list[str]:
         if optimum.converged[problem]:
@@ -95,7 +97,8 @@ class Likelihood:
         moving = listing(names[j] for j in np.flatnonzero(movement >= 0.02 * movement.max()))
         if optimum.runaway[problem]:
             return [
-                f"The fit did not converge: {moving} separates the events from the other rows, so no finite estimate exists "
+                "The fit did not converge: "
+                f"{moving} separates the events from the other rows, so no finite estimate exists "
                 "and its value and error mean nothing. Merge rare levels, remove the term, or use a penalty."
             ]
         return [f"The fit did not converge; {moving} was still changing. Look for separation or extreme values there."]

@@ -51,10 +51,14 @@ def _random_effects(design: Design, moments: Moments) -> tuple[list[list[int]], 
     names = [name for block in design.random_blocks for name in block]
     limits.RANDOM_EFFECTS.check(len(names), "The formula")
     if not names or len(set(names)) < len(names):
-        raise StudyError("Name each random effect once. To add a slope without a second intercept, write (0 + x | site).")
+        raise StudyError(
+            "Name each random effect once. To add a slope without a second intercept, write (0 + x | site)."
+        )
     sites, n = len(moments.sites), moments.n.sum()
     if sites < 2:
-        raise DataError(f'A mixed model needs at least two sites, but "{design.model.site}" has one. Add sites, or use glm.')
+        raise DataError(
+            f'A mixed model needs at least two sites, but "{design.model.site}" has one. Add sites, or use glm.'
+        )
     if n <= sites * max(map(len, design.random_blocks)):
         raise DataError(
             f'"{design.model.site}" has about as many sites as there are rows, so variation between and within sites '
@@ -65,17 +69,24 @@ def _random_effects(design: Design, moments: Moments) -> tuple[list[list[int]], 
     slopes: dict[str, list[int]] = {}
     for index, position in enumerate(p for block in positions for p in block):
         if position and not varies[position - 1]:
-            raise DataError(f"{listing([names[index]])} is constant, so it cannot have a random slope. Remove that slope.")
+            raise DataError(
+                f"{listing([names[index]])} is constant, so it cannot have a random slope. Remove that slope."
+            )
         if position:
             slopes.setdefault(design.columns[position - 1].term, []).append(index)
     return positions, slopes
 
 
-def _result(network: Network, moments: Moments, fit: MixedSolution, terms: list[str], notes: list[str], *, reml: bool) -> MixedFit:
+def _result(
+    network: Network, moments: Moments, fit: MixedSolution, terms: list[str], notes: list[str], *, reml: bool
+) -> MixedFit:
     blocks = network.design.random_blocks
     random = [name for block in blocks for name in block]
     if fit.singular:
-        notes.append("The fit is singular: a variance between sites is zero, or a correlation is 1 or -1. Consider fewer random effects.")
+        notes.append(
+            "The fit is singular: a variance between sites is zero, or a correlation is 1 or -1. "
+            "Consider fewer random effects."
+        )
     if not fit.converged:
         notes.append("The fit did not converge. Use fewer random effects.")
     fields: dict[str, Any] = shared_fields(network, moments.spread, notes)
@@ -88,7 +99,8 @@ def _result(network: Network, moments: Moments, fit: MixedSolution, terms: list[
         for other in block[: j + 1]
     ]
     tests = [
-        {"dropped": term, "statistic": value, "df": df, "p_value": _boundary_tail(value, df)} for term, (value, df) in fit.tests.items()
+        {"dropped": term, "statistic": value, "df": df, "p_value": _boundary_tail(value, df)}
+        for term, (value, df) in fit.tests.items()
     ]
     effects = {"estimate": fit.effects, "std_error": fit.effect_errors, "prediction_error": fit.prediction_errors}
     return MixedFit(

@@ -29,7 +29,9 @@ def learn_network(
     if not isinstance(prior, int | float) or not 0 <= prior < np.inf:
         raise StudyError("prior is the count that is added to every cell: 0 or more.")
     question = family_tables(graph)
-    with open_network(data, Plan(model_of("counts", variables=graph.variables, levels=levels, bins=bins), [question])) as network:
+    with open_network(
+        data, Plan(model_of("counts", variables=graph.variables, levels=levels, bins=bins), [question])
+    ) as network:
         counts = split_tables(network.ask(question), network.design, question.tables)
         return network_of(network.design, question, [table.sum(axis=0) for table in counts], prior)
 

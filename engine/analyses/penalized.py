@@ -29,7 +29,12 @@ class PenalizedFits:
         for name in tuning.unpenalized:
             if not any(name in (column.name, column.term) for column in design.fixed):
                 raise StudyError(f'unpenalized names "{name}", which is no term. {suggestion(name, design.names)}')
-        self.free = np.array([bool(tuning.unpenalized) and (c.name in tuning.unpenalized or c.term in tuning.unpenalized) for c in design.columns])
+        self.free = np.array(
+            [
+                bool(tuning.unpenalized) and (c.name in tuning.unpenalized or c.term in tuning.unpenalized)
+                for c in design.columns
+            ]
+        )
         self._training: dict[int, tuple[float, Array, Array, Array]] = {}
         self._fold_sums = network.ask(AskFolds(tuple(self.spread.centre[:-2]))).values if folds else np.empty(0)
 
@@ -41,16 +46,27 @@ class PenalizedFits:
         for candidate in candidates:
             penalties, losses, paths = self._penalties(candidate), [], []
             for fold in range(self.folds):
-                log.info("tuning: eta %s, fold %d of %d", "none (stacking)" if candidate is None else list(candidate), fold + 1, self.folds)
+                log.info(
+                    "tuning: eta %s, fold %d of %d",
+                    "none (stacking)" if candidate is None else list(candidate),
+                    fold + 1,
+                    self.folds,
+                )
                 path = self._path(candidate, fold, penalties, 1e-5)
-                without, whole = (self.network.ask(AskSparse(path.coefficients, path.columns, 0, f)).log_likelihood for f in (fold, NO_FOLD))
+                without, whole = (
+                    self.network.ask(AskSparse(path.coefficients, path.columns, 0, f)).log_likelihood
+                    for f in (fold, NO_FOLD)
+                )
                 losses.append(without - whole)
                 paths.append(path)
             columns = np.unique(np.concatenate([path.columns for path in paths]))
             coefficients = np.zeros((len(penalties), self.folds, len(columns)))
             for fold, path in enumerate(paths):
                 coefficients[:, fold, np.searchsorted(columns, path.columns)] = path.coefficients
-            found += [Trial(candidate or (), float(p), loss, columns, c) for p, loss, c in zip(penalties, np.transpose(losses), coefficients)]
+            found += [
+                Trial(candidate or (), float(p), loss, columns, c)
+                for p, loss, c in zip(penalties, np.transpose(losses), coefficients)
+            ]
         return found
 
     def final(self, eta: Eta, penalty: float) -> Final:
@@ -58,15 +74,30 @@ class PenalizedFits:
         path, chosen = self._path(eta, NO_FOLD, penalties, 1e-8), int(np.abs(penalties - penalty).argmin())
         at = np.zeros(len(names))
         at[path.columns] = path.coefficients[chosen]
-        value, null = self.network.ask(AskSparse(np.outer([1, 0], path.coefficients[chosen]), path.columns, 0)).log_likelihood
+        value, null = self.network.ask(
+            AskSparse(np.outer([1, 0], path.coefficients[chosen]), path.columns, 0)
+        ).log_likelihood
         notes = []
         if not path.optimal.all():
-            notes.append(f"The fit did not converge at the penalties {listing(f'{p:.3g}' for p in penalties[~path.optimal])}. Use larger ones.")
+            notes.append(
+                f"The fit did not converge at the penalties {listing(f'{p:.3g}' for p in penalties[~path.optimal])}. "
+                "Use larger ones."
+            )
         if constant := [names[j] for j in np.flatnonzero(~self._varies(self.spread.deviation[:-2])[: self.fixed])]:
             notes.append(f"{listing(constant)} is constant, so its coefficient is 0.")
         terms = np.array(names, object)[path.columns]
         steps = [(eta, float(p), terms[b != 0].tolist(), b[b != 0]) for p, b in zip(penalties, path.coefficients)]
-        return Final(names[: self.fixed], at[: self.fixed], None, at, float(value), float(null), bool(path.optimal[chosen]), notes, steps)
+        return Final(
+            names[: self.fixed],
+            at[: self.fixed],
+            None,
+            at,
+            float(value),
+            float(null),
+            bool(path.optimal[chosen]),
+            notes,
+            steps,
+        )
 
     def _penalties(self, candidate: Candidate) -> Array:
         if self.tuning.penalties is not None:
@@ -82,7 +113,10 @@ class PenalizedFits:
         problem = self._problem(candidate, fold, tolerance)
         top = largest_penalty(problem)
         wanted = np.maximum(penalties, 1e-6 * top)
-        steps = np.concatenate([np.geomspace(a, b, 2 + int(np.log(a / b) / 0.15))[1:-1] for a, b in zip([top, *wanted], wanted) if a > b] or [[]])
+        steps = np.concatenate(
+            [np.geomspace(a, b, 2 + int(np.log(a / b) / 0.15))[1:-1] for a, b in zip([top, *wanted], wanted) if a > b]
+            or [np.empty(0)]
+        )
         every = np.unique(np.concatenate([steps, penalties]))[::-1]
         path, picked = solve_path(problem, every), np.searchsorted(-every, -penalties)
         return Path(path.columns, path.coefficients[picked], path.optimal[picked])

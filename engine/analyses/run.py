@@ -4,7 +4,7 @@ import importlib
 import inspect
 import typing
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,9 +14,11 @@ import msgspec
 from ..errors import SMALL_COUNT, StudyError, one_of, suggestion
 from ..files import FilePath
 from ..sites.network import Federation, Plan
+from ..sources.cdm import Schemas
 from ..sources.places import Data, Place, connect, sources_of
 from ..sources.source import Source
 from ..study.file import Study, read_study
+from .into import destination
 
 METHODS = ("lmm", "glm", "cox", "integrate", "coxkl", "transport", "identify")
 
@@ -37,26 +39,36 @@ def run(
     *,
     exchange: FilePath | None = None,
     drop: Sequence[str] = (),
-    aggregates: Place = None,
+    aggregates: Data = None,
+    into: str | None = None,
 ) -> Any:
     """Run a study file and return its result.
 
     With `exchange`, the study's `sites` that have no place in `data` answer by files in that folder, except those in
-    `drop`; `Waiting` is raised until they have. `aggregates` is the output of the query that `sql` writes.
+    `drop`; `Waiting` is raised until they have. `aggregates` is the output of the query that `sql` writes. `into`
+    names a schema of the study's one database, where the result's tables replace this study's earlier rows.
     """
     read = read_study(study)
-    with study_sources(read, {} if data is None else data) as sources:
+    if (exchange is not None and aggregates is not None) or (drop and exchange is None):
+        raise StudyError("drop goes with exchange, and aggregates goes without it. Choose one way to reach the sites.")
+    with destination(aggregates if data is None else data, into) as write, ExitStack() as stack:
+        sources = stack.enter_context(study_sources(read, {} if data is None else data))
         live: Data = sources.get(None, sources)
         if exchange is not None:
             from ..exchange.coordinator import Coordinator
 
-            live = Federation(live, lambda plan: Coordinator(read, plan, Path(exchange), sources, drop), read.cohort)
+            live = Federation(
+                live, lambda plan: Coordinator(read, plan, Path(exchange), list(sources), drop), read.cohort
+            )
         elif aggregates is not None:
-            from ..exchange.printed import PrintedSums
+            from ..exchange.printed import printed_sums
 
-            live = Federation(live, lambda plan: PrintedSums(plan, aggregates), read.cohort)
+            live = Federation(live, lambda plan: printed_sums(read, plan, aggregates), read.cohort)
         result = fit(read, live)
-    return replace(result, provenance=replace(result.provenance, title=read.title, study=read.text))
+        result = replace(result, provenance=replace(result.provenance, title=read.title, study=read.text))
+        stack.close()  # a DuckDB file cannot be opened for writing while it is open for reading
+        write(read.name, result)
+    return result
 
 
 def answer(
@@ -76,15 +88,26 @@ def answer(
         raise StudyError('Name the one site that answers, as in {"north": place} or north=PLACE.')
     with study_sources(read, data) as sources:
         [(name, source)] = sources.items()
-        return answer_at_site(read, plan_of(read), str(name), source, Path(exchange), Policy(min_cell_count, round_counts))
+        return answer_at_site(
+            read, plan_of(read), str(name), source, Path(exchange), Policy(min_cell_count, round_counts)
+        )
 
 
-def sql(study: FilePath, data: Data = None, *, dialect: str = "duckdb", rows: bool = False, **schemas: str | None) -> str:
-    """One SELECT of a one-pass study's aggregates or, with `rows`, of its analysis table. `schemas` are `connect`'s."""
+def sql(
+    study: FilePath,
+    *,
+    dialect: str = "duckdb",
+    rows: bool = False,
+    table: str | None = None,
+    schema: str | None = None,
+    vocabulary_schema: str | None = None,
+    results_schema: str | None = None,
+) -> str:
+    """One SELECT of a one-pass study's aggregates or, with `rows`, of its cohort. `table` names a ready table."""
     from ..exchange.printed import printed_sql
 
-    read = read_study(study)
-    return printed_sql(read, None if rows else plan_of(read), data, dialect, schemas)
+    read, schemas = read_study(study), Schemas(schema, vocabulary_schema or schema, results_schema or schema)
+    return printed_sql(read, None if rows else plan_of(read), dialect, table or read.table or "data", schemas)
 
 
 def prepared(study: Study, source: Source) -> Source:
@@ -141,7 +164,15 @@ def _check_arguments(study: Study, function: Any, options: dict[str, Any], known
         if name not in known:
             raise StudyError(f'{where}"{name}" is not a key of a {function.__name__} model. {suggestion(name, known)}')
         # TOML's "false" in quotes would count as true.
-        if name in parameters and (wanted := parameters[name].annotation) in (bool, bool | None, int, int | None, float, str, str | None):
+        if name in parameters and (wanted := parameters[name].annotation) in (
+            bool,
+            bool | None,
+            int,
+            int | None,
+            float,
+            str,
+            str | None,
+        ):
             try:
                 msgspec.convert(value, wanted)
             except msgspec.ValidationError as error:

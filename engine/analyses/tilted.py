@@ -22,7 +22,9 @@ class TiltedFits:
     def __init__(self, network: Network, folds: int) -> None:
         self.network, design = network, network.design
         if len(design.fixed) > network.events:
-            raise DataError(f'The model has more columns ({len(design.fixed):,}) than events. Add penalty="cv", or use fewer terms.')
+            raise DataError(
+                f'The model has more columns ({len(design.fixed):,}) than events. Add penalty="cv", or use fewer terms.'
+            )
         self.likelihood = Likelihood.of(network)
         self.spread, self.basis = self.likelihood.spread, self.likelihood.basis
         self.own = np.array(self.basis.kept) < len(design.fixed)  # the coordinates that do not involve the scores
@@ -44,7 +46,9 @@ class TiltedFits:
         self.prepare(candidates)
         fits = [self.fitted[candidate].take(slice(0, -1)) for candidate in candidates]
         last, estimates = np.concatenate([fit.last.at for fit in fits]), np.concatenate([fit.estimate for fit in fits])
-        whole = self.likelihood.at(last, 2).moved_to(estimates) if self.network.remote else self.likelihood.at(estimates, 0)
+        whole = (
+            self.likelihood.at(last, 2).moved_to(estimates) if self.network.remote else self.likelihood.at(estimates, 0)
+        )
         everything = np.arange(self.units.shape[1])
         return [
             Trial(candidate or (), 0.0, fit.log_likelihood - value, everything, fit.last.at @ self.basis.to_sites.T)
@@ -60,7 +64,14 @@ class TiltedFits:
         meat = self.network.ask(self._meat(eta, found.last.at[0])).values
         to_terms = self.basis.to_terms[np.ix_(own, own)]
         fixed = len(self.network.design.fixed)
-        terms, notes = kept_terms(self.network.design, replace(self.basis, kept=[j for j in self.basis.kept if j < fixed], dropped=[j for j in self.basis.dropped if j < fixed]))
+        terms, notes = kept_terms(
+            self.network.design,
+            replace(
+                self.basis,
+                kept=[j for j in self.basis.kept if j < fixed],
+                dropped=[j for j in self.basis.dropped if j < fixed],
+            ),
+        )
         return Final(
             terms,
             to_terms @ found.estimate[0, own],
@@ -70,7 +81,11 @@ class TiltedFits:
             float(likelihood.at(0 * found.estimate, 0).log_likelihood[0]),
             bool(found.converged[0]),
             likelihood.convergence_notes(found) + notes,
-            [(each, 0.0, terms, to_terms @ fit.estimate[-1, own]) for each, fit in self.fitted.items() if each is not None],
+            [
+                (each, 0.0, terms, to_terms @ fit.estimate[-1, own])
+                for each, fit in self.fitted.items()
+                if each is not None
+            ],
         )
 
     def _solve(self, problems: Sequence[tuple[Candidate, int]], start: Array | None = None) -> Optimum:
@@ -82,7 +97,11 @@ class TiltedFits:
 
         def confined(found: Derivatives, which: Array) -> Derivatives:
             mask = free[which]
-            information = found.information * mask[:, None] * mask[..., None] + size * np.eye(mask.shape[1]) * ~mask[:, None] if len(found.information) else found.information
+            information = (
+                found.information * mask[:, None] * mask[..., None] + size * np.eye(mask.shape[1]) * ~mask[:, None]
+                if len(found.information)
+                else found.information
+            )
             return Derivatives("", found.at, found.log_likelihood, found.score * mask, information)
 
         def evaluate(theta: Array, which: Array, order: int) -> Derivatives:
@@ -93,21 +112,40 @@ class TiltedFits:
         guide = confined(likelihood.in_basis(self.guide).take(0 * every), every)
         exact = start is not None or bool(remote)
         if start is None:
-            start = peak(guide, size, tilted @ self.guide.take([0] * len(self.units)).moved_to(self.units).score @ self.basis.to_sites * free)
+            start = peak(
+                guide,
+                size,
+                tilted @ self.guide.take([0] * len(self.units)).moved_to(self.units).score @ self.basis.to_sites * free,
+            )
             likelihood.note(start[folds.argmin()])
         first = evaluate(start, every, 2 if exact else 1)
         if not exact:
             share = np.where(folds == NO_FOLD, 1, 1 - 1 / max(len(self.folds) - 1, 2))
-            first = Derivatives("", first.at, first.log_likelihood, first.score, guide.information * share[:, None, None])
+            first = Derivatives(
+                "", first.at, first.log_likelihood, first.score, guide.information * share[:, None, None]
+            )
         if self._tilts is None:
-            self._tilts = self.network.ask(self._tilt_question(1)).score.reshape(len(self.folds), len(self.units), -1) @ self.basis.to_sites
+            self._tilts = (
+                self.network.ask(self._tilt_question(1)).score.reshape(len(self.folds), len(self.units), -1)
+                @ self.basis.to_sites
+            )
         tilt = np.einsum("ms,msq->mq", tilted, self._tilts[folds]) * free
-        rough = {} if exact else {"tolerance": 1e-5 * likelihood.mean_weight**0.5, "thrifty": True, "exact_information": False}
-        return maximize(evaluate, first, size, self.network.effort(likelihood.mean_weight, **rough), tilt=tilt, guessed=not exact)
+        rough = (
+            {}
+            if exact
+            else {"tolerance": 1e-5 * likelihood.mean_weight**0.5, "thrifty": True, "exact_information": False}
+        )
+        return maximize(
+            evaluate, first, size, self.network.effort(likelihood.mean_weight, **rough), tilt=tilt, guessed=not exact
+        )
 
     def _tilt_question(self, order: int) -> AskDerivatives:
         """The score at each external model's risk score, without each fold and then with all."""
-        return AskDerivatives(np.tile(self.units, (len(self.folds), 1)), order, folds=tuple(np.repeat(self.folds, len(self.units)).tolist()))
+        return AskDerivatives(
+            np.tile(self.units, (len(self.folds), 1)),
+            order,
+            folds=tuple(np.repeat(self.folds, len(self.units)).tolist()),
+        )
 
     def _meat(self, eta: Eta, theta: Array) -> AskMeat:
         """Each row's score residual, less its tilted share at the external scores."""
@@ -116,7 +154,9 @@ class TiltedFits:
     def _afterwards(self, theta: Array, problems: Sequence[tuple[Candidate, int]]) -> Questions:
         """All that the result will need, should this round be the last."""
         asked: list = [self._tilt_question(1), self.likelihood.question(0 * theta[:1], 0), AskPairs(self.units)]  # type: ignore[type-arg]
-        asked += [self._meat(eta, point) for point, (eta, fold) in zip(theta, problems) if eta is not None and fold == NO_FOLD]
+        asked += [
+            self._meat(eta, point) for point, (eta, fold) in zip(theta, problems) if eta is not None and fold == NO_FOLD
+        ]
         if len(self.folds) > 1:
             held = [i for i, (_, fold) in enumerate(problems) if fold != NO_FOLD]
             scores = self._tilt_question(1)

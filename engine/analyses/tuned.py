@@ -27,14 +27,24 @@ from .tuning import Final, Trial, Tuning
 Fits = TiltedFits | PenalizedFits
 
 
-def tuned_cox(data: Data, model: Model, tuning: Tuning, folds: int | str, seed: int, *, diagnostics: bool = False) -> CoxFit:
-    if not isinstance(folds, str | int | np.integer) or (not isinstance(folds, str) and (folds == 1 or not 0 <= folds <= 1_000)):
+def tuned_cox(
+    data: Data, model: Model, tuning: Tuning, folds: int | str, seed: int, *, diagnostics: bool = False
+) -> CoxFit:
+    if not isinstance(folds, str | int | np.integer) or (
+        not isinstance(folds, str) and (folds == 1 or not 0 <= folds <= 1_000)
+    ):
         raise StudyError("folds is a number from 2 to 1,000, the name of a column, or 0 for no cross-validation.")
     if tuning.chooses_eta and (not folds or tuning.path_only):
         raise StudyError("Choosing eta needs folds. Give one eta, or cross-validate.")
     wanted = folds and not tuning.path_only and (tuning.chooses or model.scores)
-    model = msgspec.structs.replace(model, folds=(folds if isinstance(folds, str) else int(folds)) if wanted else None, seed=int(seed))
-    obstacle = "A penalized fit takes thousands of rounds. Use penalty = 0 with fewer terms, or live sites." if tuning.penalized else None
+    model = msgspec.structs.replace(
+        model, folds=(folds if isinstance(folds, str) else int(folds)) if wanted else None, seed=int(seed)
+    )
+    obstacle = (
+        "A penalized fit takes thousands of rounds. Use penalty = 0 with fewer terms, or live sites."
+        if tuning.penalized
+        else None
+    )
     if tuning.etas is None and len(model.scores) > 1:
         obstacle = obstacle or "A search over several external models takes many rounds. List the candidates for eta."
     with open_network(data, Plan(model, OPENING, obstacle, penalized=tuning.penalized)) as network:
@@ -50,13 +60,22 @@ def tuned_cox(data: Data, model: Model, tuning: Tuning, folds: int | str, seed: 
         eta, penalty = (best.eta, best.penalty) if best else ((tuning.etas or [plain])[0], 0.0)
         final = fits.final(eta, penalty)
         fields = _fields(network, fits, final, [*notes, *_edge_notes(trials, best, tuning), *_backwards_notes(network)])
-        fields |= {"penalty": penalty if best else final.path[-1][1], "l1_ratio": tuning.l1_ratio, "cross_validation": _table(network, trials, tuning)}
+        fields |= {
+            "penalty": penalty if best else final.path[-1][1],
+            "l1_ratio": tuning.l1_ratio,
+            "cross_validation": _table(network, trials, tuning),
+        }
         if not model.scores:
-            return CoxFit(**fields, concordance=concordance(network.ask(AskPairs(final.at[None])).values[0]) if diagnostics else None)
+            return CoxFit(
+                **fields,
+                concordance=concordance(network.ask(AskPairs(final.at[None])).values[0]) if diagnostics else None,
+            )
         if best:
             fields["comparison"] = _comparison(network, fits, tuning, trials, best)
             if not network.remote:
-                fields["risk_groups"] = kaplan_meier(pl.concat(place.resident.risk_groups(best.coefficients, best.columns) for place in network.live))
+                fields["risk_groups"] = kaplan_meier(
+                    pl.concat(place.resident.risk_groups(best.coefficients, best.columns) for place in network.live)
+                )
         return CoxKlFit(**fields, eta=eta, robust=not tuning.penalized)
 
 
@@ -69,8 +88,12 @@ def _usable_folds(network: Network, tuning: Tuning, *, ask: bool = False) -> tup
     elif count and network.events and (ask or not network.remote):
         empty = np.flatnonzero(network.ask(AskFolds()).values[:, 1] == 0)
         if len(empty):
-            name = design.categories[design.model.folds][empty[0]] if isinstance(design.model.folds, str) else empty[0] + 1
-            problem = f'The fold "{name}" has no events. Use fewer folds, or give a number and let rowless balance them.'
+            name = (
+                design.categories[design.model.folds][empty[0]] if isinstance(design.model.folds, str) else empty[0] + 1
+            )
+            problem = (
+                f'The fold "{name}" has no events. Use fewer folds, or give a number and let rowless balance them.'
+            )
     if problem and (tuning.chooses or ask):
         raise DataError(problem)
     return (0, [f"The out-of-fold comparison is left out. {problem}"]) if problem else (count, [])
@@ -86,14 +109,21 @@ def _check_scores(network: Network, fits: Fits) -> None:
     within = np.sqrt(spread.squares.sum(axis=0) / spread.weight.sum())
     for m in range(len(network.design.scores)):
         if within[first + m] <= CONSTANT * np.abs(spread.means[:, first + m]).max():
-            raise DataError(f"{_score_name(network, m)} is constant at each site, so it ranks nobody. Check it, or use cox.")
+            raise DataError(
+                f"{_score_name(network, m)} is constant at each site, so it ranks nobody. Check it, or use cox."
+            )
 
 
 def _backwards_notes(network: Network) -> list[str]:
     units = np.eye(len(network.design.scores))
-    found = [concordance(pairs) for pairs in network.ask(_pairs(network, units, _score_columns(network))).values] if len(units) else []
+    found = (
+        [concordance(pairs) for pairs in network.ask(_pairs(network, units, _score_columns(network))).values]
+        if len(units)
+        else []
+    )
     return [
-        f"{_score_name(network, m)} ranks patients backwards (concordance {value:.2f}). A higher score must mean a higher risk: check its sign."
+        f"{_score_name(network, m)} ranks patients backwards (concordance {value:.2f}). "
+        "A higher score must mean a higher risk: check its sign."
         for m, value in enumerate(found)
         if value is not None and value < 0.5 - 0.45 / np.sqrt(network.events)
     ]
@@ -124,7 +154,9 @@ def _best(network: Network, trials: Sequence[Trial], tuning: Tuning) -> Trial:
     if not tuning.one_se:
         return best
     bar = merit.min() + _standard_error(network, best, tuning)
-    return max((t for t, value in zip(trials, merit) if t.eta == best.eta and value <= bar), key=lambda trial: trial.penalty)
+    return max(
+        (t for t, value in zip(trials, merit) if t.eta == best.eta and value <= bar), key=lambda trial: trial.penalty
+    )
 
 
 def _standard_error(network: Network, trial: Trial, tuning: Tuning, events: Array | None = None) -> float:
@@ -161,13 +193,26 @@ def _table(network: Network, trials: Sequence[Trial], tuning: Tuning) -> pl.Data
         return None
     events = network.ask(AskFolds()).values[:, 1]
     columns: dict[str, Any] = {"eta": [list(trial.eta) for trial in trials]} if network.design.scores else {}
-    columns |= {"penalty": [t.penalty for t in trials], "loss": [t.loss for t in trials], "std_error": [_standard_error(network, t, tuning, events) for t in trials]}
-    return pl.DataFrame(columns | ({"concordance": [_concordance(network, t) for t in trials]} if tuning.by_concordance else {}))
+    columns |= {
+        "penalty": [t.penalty for t in trials],
+        "loss": [t.loss for t in trials],
+        "std_error": [_standard_error(network, t, tuning, events) for t in trials],
+    }
+    return pl.DataFrame(
+        columns | ({"concordance": [_concordance(network, t) for t in trials]} if tuning.by_concordance else {})
+    )
 
 
 def _edge_notes(trials: Sequence[Trial], best: Trial | None, tuning: Tuning) -> list[str]:
-    if best and tuning.penalized and tuning.penalties is None and best.penalty == min(t.penalty for t in trials if t.eta == best.eta):
-        return ["The best penalty is the smallest that was tried. List smaller candidates to see whether they do better."]
+    if (
+        best
+        and tuning.penalized
+        and tuning.penalties is None
+        and best.penalty == min(t.penalty for t in trials if t.eta == best.eta)
+    ):
+        return [
+            "The best penalty is the smallest that was tried. List smaller candidates to see whether they do better."
+        ]
     return []
 
 
@@ -179,23 +224,35 @@ def _comparison(network: Network, fits: Fits, tuning: Tuning, trials: Sequence[T
             at = np.tile(np.eye(len(network.design.columns))[scores[m]], (folds + 1, 1))
             values = network.ask(AskDerivatives(at, 0, folds=(*range(folds), NO_FOLD))).log_likelihood
         else:
-            values = np.array([network.ask(AskSparse(unit[None], scores, 0, f)).log_likelihood[0] for f in (*range(folds), NO_FOLD)])
-        models["external" + f" {m + 1}" * (len(scores) > 1)] = Trial((), 0, values[:-1] - values[-1], scores, np.tile(unit, (folds, 1)))
+            values = np.array(
+                [network.ask(AskSparse(unit[None], scores, 0, f)).log_likelihood[0] for f in (*range(folds), NO_FOLD)]
+            )
+        models["external" + f" {m + 1}" * (len(scores) > 1)] = Trial(
+            (), 0, values[:-1] - values[-1], scores, np.tile(unit, (folds, 1))
+        )
     models |= {"stacking": _best(network, fits.trials([None]), tuning), "CoxKL": best}
-    return pl.DataFrame({"model": list(models), "loss": [t.loss for t in models.values()], "concordance": [_concordance(network, t) for t in models.values()]})
+    return pl.DataFrame(
+        {
+            "model": list(models),
+            "loss": [t.loss for t in models.values()],
+            "concordance": [_concordance(network, t) for t in models.values()],
+        }
+    )
 
 
 def _fields(network: Network, fits: Fits, final: Final, notes: list[str]) -> dict[str, Any]:
     steps = sorted(final.path, key=lambda step: (step[0], -step[1]))
     labels = pl.DataFrame({"eta": [list(eta) for eta, *_ in steps], "penalty": [step[1] for step in steps]})
     path = labels[np.repeat(np.arange(len(steps)), [len(step[2]) for step in steps])].with_columns(
-        term=pl.Series([term for step in steps for term in step[2]], dtype=pl.String), estimate=np.concatenate([step[3] for step in steps])
+        term=pl.Series([term for step in steps for term in step[2]], dtype=pl.String),
+        estimate=np.concatenate([step[3] for step in steps]),
     )
     return {
         **baseline_fields(network.baselines(final.at)),
         **shared_fields(network, fits.spread, final.notes + notes),
         "converged": final.converged,
         "events": network.events,
+        "risk_spread": float(np.linalg.norm(final.at * fits.spread.deviation[:-2])),
         "coefficients": coefficient_table("cox", final.terms, final.estimate, final.covariance),
         "covariance": final.covariance,
         "log_likelihood": final.log_likelihood,

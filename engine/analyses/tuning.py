@@ -25,7 +25,15 @@ class Tuning:
 
     @classmethod
     def of(
-        cls, models: int, eta: Any, penalty: Any, l1_ratio: float, unpenalized: Sequence[str], screen: int | None, criterion: str, rule: str
+        cls,
+        models: int,
+        eta: Any,
+        penalty: Any,
+        l1_ratio: float,
+        unpenalized: Sequence[str],
+        screen: int | None,
+        criterion: str,
+        rule: str,
     ) -> "Tuning":
         one_of("criterion", criterion, ("likelihood", "concordance"))
         one_of("rule", rule, ("best", "one-se"))
@@ -38,7 +46,16 @@ class Tuning:
         etas = None if isinstance(eta, str) and eta == "cv" else _etas(eta, models)
         limits.CANDIDATES.check(len(etas or [0]) * len(penalties or [0]), "The tuning grid")
         names = (unpenalized,) if isinstance(unpenalized, str) else tuple(unpenalized)
-        tuning = cls(etas, penalties, default and penalty == "path", float(l1_ratio), names, screen, criterion == "concordance", rule == "one-se")
+        tuning = cls(
+            etas,
+            penalties,
+            default and penalty == "path",
+            float(l1_ratio),
+            names,
+            screen,
+            criterion == "concordance",
+            rule == "one-se",
+        )
         if not tuning.penalized and (screen or tuning.one_se):
             raise StudyError('Screening and the one-standard-error rule go with a penalty. Add penalty="cv".')
         return tuning
@@ -95,7 +112,7 @@ def _numbers(name: str, given: Any) -> Array:
         raise StudyError(f'{name} is a number, a list of candidates or "cv".')
     if (values < 0).any():
         raise StudyError(f"{name} cannot be negative. Use 0 or more.")
-    return np.minimum(values, 1e15)
+    return np.asarray(np.minimum(values, 1e15))
 
 
 def _etas(given: Any, models: int) -> list[Eta]:
@@ -103,5 +120,8 @@ def _etas(given: Any, models: int) -> list[Eta]:
     if values.ndim == 0 or (models == 1 and values.ndim == 1):
         values = np.repeat(values.reshape(-1, 1), models, axis=1)
     if values.shape[-1] != models or values.ndim > 2:
-        raise StudyError(f"With {models} external models, each candidate eta is a list of {models} numbers, as in [[{', '.join('1' * models)}]].")
+        raise StudyError(
+            f"With {models} external models, each candidate eta is a list of {models} numbers, as in "
+            f"[[{', '.join('1' * models)}]]."
+        )
     return list(dict.fromkeys(tuple(row) for row in np.atleast_2d(values).tolist()))

@@ -20,7 +20,9 @@ def atlas_query(definition: str) -> str:
     except ImportError:
         raise StudyError('ATLAS cohorts need the extra "atlas". Install it with: pip install ".[atlas]"') from None
     try:
-        schemas = dict.fromkeys(("cdm_database_schema", "vocabulary_database_schema", "target_database_schema"), _SCHEMA)
+        schemas = dict.fromkeys(
+            ("cdm_database_schema", "vocabulary_database_schema", "target_database_schema"), _SCHEMA
+        )
         script = sqlrender.render(circe.build_cohort_query(definition), **schemas, target_cohort_id=1, generateStats=0)
         statements = sqlrender.split_sql(sqlrender.translate(script, "duckdb"))
     except Exception as error:  # duckcdm raises Java's exceptions, by their names
@@ -33,7 +35,9 @@ def atlas_query(definition: str) -> str:
             steps[made[1].lower()] = made[2]
         elif made := _CREATE_EMPTY.fullmatch(statement):
             columns = [column.split() for column in made[2].split(",")]
-            steps[made[1].lower()] = f"SELECT {', '.join(f'CAST(NULL AS {c[1]}) AS {c[0]}' for c in columns)} WHERE 1 = 0"
+            steps[made[1].lower()] = (
+                f"SELECT {', '.join(f'CAST(NULL AS {c[1]}) AS {c[0]}' for c in columns)} WHERE 1 = 0"
+            )
         elif (filled := _INSERT.fullmatch(statement)) and filled[1].lower() in steps:
             steps[filled[1].lower()] += f"\nUNION ALL SELECT * FROM ({filled[2]}\n) inserted"
         if "final_cohort" in steps:

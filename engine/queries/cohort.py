@@ -78,7 +78,9 @@ class CohortPlan:
 
     def cohort(self, screened: str) -> str:
         outputs = self.aliases.values()
-        return render("omop/cohort", screened=screened, rules=len(self.steps), expressions=self.expressions, outputs=outputs)
+        return render(
+            "omop/cohort", screened=screened, rules=len(self.steps), expressions=self.expressions, outputs=outputs
+        )
 
 
 def plan_cohort(cohort: Cohort, cdm: Cdm) -> CohortPlan:
@@ -110,8 +112,12 @@ class _Planner:
         shared = {
             "lines": lines,
             "tables": list(self.tables.values()),
-            "ancestors": self.cdm.select("concept_ancestor", ancestors) if any(m.descendants for _, m in lines) else None,
-            "relationships": self.cdm.select("concept_relationship", mappings) if any(m.mapped for _, m in lines) else None,
+            "ancestors": self.cdm.select("concept_ancestor", ancestors)
+            if any(m.descendants for _, m in lines)
+            else None,
+            "relationships": self.cdm.select("concept_relationship", mappings)
+            if any(m.mapped for _, m in lines)
+            else None,
         }
         period = _same("person_id", "observation_period_start_date", "observation_period_end_date")
         screened = render(
@@ -184,7 +190,9 @@ class _Planner:
             first, last = rules.dates
             found.append((f"From {first} to {last}", f"e.entry_date NOT BETWEEN DATE '{first}' AND DATE '{last}'"))
         if days := rules.washout_days:
-            found.append((f"Observed for {days} days before", f"date_diff('day', o.period_start, e.entry_date) < {days}"))
+            found.append(
+                (f"Observed for {days} days before", f"date_diff('day', o.period_start, e.entry_date) < {days}")
+            )
         if rules.min_age is not None:
             self.person["year_of_birth"] = "year_of_birth"
             too_young = f"p.year_of_birth IS NULL OR year(e.entry_date) - p.year_of_birth < {rules.min_age}"
@@ -194,7 +202,10 @@ class _Planner:
     def record_rules(self) -> list[tuple[str, str]]:
         return [
             (f"{word} {_in_words(criterion)}", f"{self.fact(criterion, criterion.window, 'MAX', '1')} {failing}")
-            for word, failing, criteria in (("With", "IS NULL", self.rules.require), ("Without", "= 1", self.rules.exclude))
+            for word, failing, criteria in (
+                ("With", "IS NULL", self.rules.require),
+                ("Without", "= 1", self.rules.exclude),
+            )
             for criterion in criteria
         ]
 
@@ -297,7 +308,9 @@ class _Planner:
         try:
             order = list(graphlib.TopologicalSorter({name: used for name, (_, used) in made.items()}).static_order())
         except graphlib.CycleError as error:
-            raise StudyError(f"The expressions of {listing(error.args[1][1:])} use each other in a circle. Break it.") from None
+            raise StudyError(
+                f"The expressions of {listing(error.args[1][1:])} use each other in a circle. Break it."
+            ) from None
         return {self.aliases[name]: made[name][0] for name in order if name in made}
 
     def fact(self, records: Records, window: Window, function: str, value: str, also: str = "") -> str:
@@ -346,5 +359,7 @@ def _position(names: list[str], *wanted: str) -> int | None:
 
 
 def _in_words(criterion: Criterion) -> str:
-    what = " or ".join(criterion.sets) or (f"a {criterion.domain} record" if criterion.domain else f"cohort {criterion.id}")
+    what = " or ".join(criterion.sets) or (
+        f"a {criterion.domain} record" if criterion.domain else f"cohort {criterion.id}"
+    )
     return f"{what} in days {criterion.window[0]:g} to {criterion.window[1]:g}"

@@ -9,6 +9,7 @@ from sqlglot import exp
 from ..errors import StudyError, one_of
 
 PRINTED = ("duckdb", "postgres", "spark", "databricks", "snowflake", "bigquery", "redshift", "tsql")
+_WITH_NAN = ("duckdb", "postgres", "spark", "databricks", "snowflake", "redshift")  # and equal to itself
 # PostgreSQL would compute these steps' expressions again for every sum that mentions them.
 _FENCED = ("inputs", "design", "centred", "scored", "risks", "terms")
 
@@ -26,9 +27,29 @@ def translate(sql: str, dialect: str, *, pretty: bool = False) -> str:
     for step in tree.find_all(exp.CTE):
         if dialect == "postgres" and step.alias in _FENCED and isinstance(step.this, exp.Select):
             step.this.set("offset", exp.Offset(expression=exp.Literal.number(0)))
-        if dialect not in ("duckdb", "postgres"):
+        if dialect != "duckdb":
             step.set("materialized", None)
+    if dialect not in _WITH_NAN:
+        for literal in [
+            node for node in tree.find_all(exp.Literal) if node.this == "NaN" and isinstance(node.parent, exp.Cast)
+        ]:
+            literal.replace(exp.Null()).find_ancestor(exp.EQ).replace(exp.condition("1 = 0"))  # type: ignore[union-attr]
     try:
         return tree.sql(dialect, pretty=pretty, copy=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
     except sqlglot.errors.UnsupportedError as error:
         raise StudyError(f"The study's SQL cannot be written for {dialect}: {error}. Use plainer SQL.") from None
+
+
+def with_steps(select: str, steps: list[str]) -> str:
+    """One flat WITH clause: the steps (step_1, step_2, ...), their own steps, and then the query's."""
+    named = ", ".join(f"step_{k + 1} AS ({sql})" for k, sql in enumerate(steps))
+    whole = sqlglot.parse_one(f"WITH {named} SELECT 1" if named else "SELECT 1", read="duckdb")
+    tree = sqlglot.parse_one(select, read="duckdb")
+    flat = []
+    for step in [*whole.ctes, *tree.ctes]:  # type: ignore[attr-defined]
+        if step.alias.startswith("step_"):
+            flat += step.this.ctes
+            step.this.set("with_", None)
+        flat.append(step)
+    tree.set("with_", exp.With(expressions=flat) if flat else None)
+    return tree.sql("duckdb")

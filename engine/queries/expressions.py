@@ -35,7 +35,9 @@ def as_number(expression: Expression, columns: Mapping[str, Column]) -> str:
         case str():
             return _column_as_number(expression, columns[expression])
         case Text(value):
-            raise StudyError(f'"{value}" is text, where the formula needs a number. Compare it, as in I(sex == "{value}").')
+            raise StudyError(
+                f'"{value}" is text, where the formula needs a number. Compare it, as in I(sex == "{value}").'
+            )
         case Call("+", parts):
             return f"({' + '.join(as_number(part, columns) for part in parts)})"
         case Call("-", (part,)):
@@ -58,7 +60,9 @@ def as_number(expression: Expression, columns: Mapping[str, Column]) -> str:
 
 def is_missing(column: Column) -> str:
     """NaN is how pandas and numpy spell a missing number. All three engines hold it equal to itself."""
-    return f"{column.sql} IS NULL" + (f" OR CAST({column.sql} AS DOUBLE) = CAST('NaN' AS DOUBLE)" * (column.kind == "number"))
+    return f"{column.sql} IS NULL" + (
+        f" OR CAST({column.sql} AS DOUBLE) = CAST('NaN' AS DOUBLE)" * (column.kind == "number")
+    )
 
 
 def level_code(column: Column, levels: Sequence[str]) -> str:
@@ -98,7 +102,8 @@ def _column_as_number(name: str, column: Column) -> str:
     if column.kind == "timestamp":
         return f"CAST(epoch({column.sql}) AS DOUBLE)"
     raise DataError(
-        f'Column "{name}" holds {"text" if column.kind == "text" else "neither numbers nor text"}, where the model needs numbers. '
+        f'Column "{name}" holds {"text" if column.kind == "text" else "neither numbers nor text"}, where the model '
+        "needs numbers. "
         f'If words stand for missing values, list them in missing=[...]; for decimal commas, set decimal=","; '
         f'for a category, write {name} == "yes".'
     )

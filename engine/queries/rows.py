@@ -53,7 +53,11 @@ class Rows:
     def direct(self) -> dict[str, str]:
         """Variables that need no check and no SQL, since they lie in memory as finite numbers."""
         columns, categories = self.table.columns, self.design.categories
-        return {a: v for v, a in self.alias.items() if isinstance(v, str) and v not in categories and v in columns and columns[v].clean}
+        return {
+            a: v
+            for v, a in self.alias.items()
+            if isinstance(v, str) and v not in categories and v in columns and columns[v].clean
+        }
 
     @cached_property
     def computed(self) -> dict[str, Expression]:
@@ -65,7 +69,11 @@ class Rows:
     def raw(self) -> dict[str, Expression]:
         """Binned variables that an external score uses as numbers."""
         factors = (f for score in self.design.scores for _, factors in score.parts for f in factors)
-        return {f"raw_{self.alias[f.variable]}": f.variable for f in factors if f.level is None and f.variable in self.design.model.bins}
+        return {
+            f"raw_{self.alias[f.variable]}": f.variable
+            for f in factors
+            if f.level is None and f.variable in self.design.model.bins
+        }
 
     @cached_property
     def values(self) -> dict[str, str]:
@@ -75,19 +83,25 @@ class Rows:
         if model.family == "counts":  # to tell a missing value from one outside the levels
             values |= {f"has_{alias}": f"1 - {flag(is_missing(columns[str(v)]))}" for alias, v in self.computed.items()}
         keys = {"cluster_key": model.cluster, "person_key": PERSON}
-        return values | {alias: columns[name].sql for alias, name in keys.items() if name in columns and self.outcome}
+        return values | {
+            alias: columns[name].sql for alias, name in keys.items() if name and name in columns and self.outcome
+        }
 
     @cached_property
     def site(self) -> str:
         name = self.design.model.site
-        return self.table.columns[name].sql if name in self.table.columns else "0"
+        return self.table.columns[name].sql if name and name in self.table.columns else "0"
 
     @cached_property
     def missing(self) -> dict[str, str]:
         """For each column that a row needs, the condition that it lacks it."""
         model, columns = self.design.model, self.table.columns
-        keys = [name for name in (model.site, model.cluster) if name in columns and self.outcome]
-        return {name: is_missing(columns[name]) for name in [*columns_of(self.computed.values()), *keys] if not columns[name].clean}
+        keys = [name for name in (model.site, model.cluster) if name and name in columns and self.outcome]
+        return {
+            name: is_missing(columns[name])
+            for name in [*columns_of(self.computed.values()), *keys]
+            if not columns[name].clean
+        }
 
     @cached_property
     def state(self) -> str:
@@ -99,7 +113,10 @@ class Rows:
             branches[RowState.WEIGHTLESS] = f"{values['w']} = 0"
         if "t_entry" in values:
             entry, exit_ = values["t_entry"], values["t_exit"]
-            branches[RowState.NEVER_AT_RISK] = f"{exit_} >= 0 AND {exit_} < 1e150 AND {entry} >= {exit_} * (1 - {TIED}) AND ({entry} >= {exit_} OR {exit_} <> floor({exit_}))"
+            branches[RowState.NEVER_AT_RISK] = (
+                f"{exit_} >= 0 AND {exit_} < 1e150 AND {entry} >= {exit_} * (1 - {TIED}) AND ({entry} >= {exit_} OR "
+                f"{exit_} <> floor({exit_}))"
+            )
         cases = " ".join(f"WHEN {condition} THEN {state:d}" for state, condition in branches.items() if condition)
         return f"CASE {cases} ELSE {RowState.USED:d} END" if cases else f"{RowState.USED:d}"
 
@@ -145,11 +162,15 @@ class Rows:
 
     def _column(self, column: DesignColumn) -> str:
         if column.parts:
-            return " + ".join(f"{number(coefficient)} * {self._product(factors)}" for coefficient, factors in column.parts)
+            return " + ".join(
+                f"{number(coefficient)} * {self._product(factors)}" for coefficient, factors in column.parts
+            )
         return self._product(column.factors)
 
     def _product(self, factors: tuple[Factor, ...]) -> str:
         return " * ".join(
-            self.factor_alias(f) if f.level is None else f"CAST({flag(f'{self.alias[f.variable]} = {f.level}')} AS DOUBLE)"
+            self.factor_alias(f)
+            if f.level is None
+            else f"CAST({flag(f'{self.alias[f.variable]} = {f.level}')} AS DOUBLE)"
             for f in factors
         )

@@ -50,7 +50,12 @@ def checked_query(text: str, resolve: Resolver, where: str) -> tuple[str, list[s
         raise StudyError(f"{where} must name the columns that it selects, not *.")
     try:
         scopes = traverse_scope(tree)
-        steps = {id(t) for scope in scopes for t in scope.tables if not t.db and t.name.lower() in map(str.lower, scope.cte_sources)}
+        steps = {
+            id(t)
+            for scope in scopes
+            for t in scope.tables
+            if not t.db and t.name.lower() in map(str.lower, scope.cte_sources)
+        }
     except sqlglot.errors.SqlglotError as error:
         raise StudyError(f"{where} is not valid: {error}.") from None
     mentioned = {name.name.lower() for name in tree.find_all(exp.Identifier)}
@@ -75,8 +80,14 @@ def parse_checked(text: str, where: str) -> exp.Expr:
     for node in statements[0].walk():
         if isinstance(node, exp.Func) and type(node).__name__ not in _HARMLESS:
             name = node.name if isinstance(node, exp.Anonymous) else node.sql_name()
-            raise StudyError(f'{where} calls "{name.lower()}". A study file may use plain arithmetic, text and date functions only.')
-        unsafe = exp.DML | exp.DDL | exp.Command | exp.Into | exp.Lock | exp.Dot | exp.Placeholder | exp.Parameter | exp.Drop
+            raise StudyError(
+                f'{where} calls "{name.lower()}". A study file may use plain arithmetic, text and date functions only.'
+            )
+        unsafe = (
+            exp.DML | exp.DDL | exp.Command | exp.Into | exp.Lock | exp.Dot | exp.Placeholder | exp.Parameter | exp.Drop
+        )
         if isinstance(node, unsafe) or (isinstance(node, exp.With) and node.recursive):
-            raise StudyError(f"{where} must be one plain SELECT or expression. A study file cannot write or load anything.")
+            raise StudyError(
+                f"{where} must be one plain SELECT or expression. A study file cannot write or load anything."
+            )
     return statements[0]

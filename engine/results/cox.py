@@ -27,6 +27,7 @@ class SurvivalFit(Regression):
     events: int | None = None
     # On steps of at least five events, for a row whose linear predictor is `linear_predictor`.
     baseline_hazard: pl.DataFrame | None = None
+    risk_spread: float | None = None  # about the standard deviation of the linear predictor within risk sets
     # At every event time. It serves predictions in the process that made the fit, and is never saved.
     _exact_baseline: pl.DataFrame | None = field(default=None, compare=False)
 
@@ -35,13 +36,19 @@ class SurvivalFit(Regression):
         hide = is_small(self.events) or is_small((self.n or 0) - (self.events or 0))
         steps = self.baseline_hazard
         if steps is not None:  # the last step's count would give away a site's masked events
-            steps = steps.with_columns(events=pl.when(~pl.col("site").is_in(masked.sites.filter(pl.col("events").is_null())["site"].to_list())).then("events"))
+            steps = steps.with_columns(
+                events=pl.when(
+                    ~pl.col("site").is_in(masked.sites.filter(pl.col("events").is_null())["site"].to_list())
+                ).then("events")
+            )
         return replace(masked, events=None if hide else self.events, baseline_hazard=steps, _exact_baseline=None)
 
     def size(self) -> str:
         return super().size() + (f", {few(self.events)} events" if self.events else "")
 
-    def predict_survival(self, data: Data, times: Sequence[float] | float | None, baseline: str | None, keep: Sequence[str]) -> pl.DataFrame:
+    def predict_survival(
+        self, data: Data, times: Sequence[float] | float | None, baseline: str | None, keep: Sequence[str]
+    ) -> pl.DataFrame:
         rows, eta = self.new_rows(data, keep=keep)
         columns = {"linear_predictor": eta, "relative_risk": np.exp(np.minimum(eta, 700))}
         if times is not None:
@@ -50,12 +57,17 @@ class SurvivalFit(Regression):
                 columns |= {f"survival_{t:.15g}": np.exp(-hazard), f"risk_{t:.15g}": -np.expm1(-hazard)}
         return rows.beside(**columns)
 
-    def evaluate_survival(self, data: Data, times: Sequence[float] | float | None, baseline: str | None) -> dict[str, Any]:
+    def evaluate_survival(
+        self, data: Data, times: Sequence[float] | float | None, baseline: str | None
+    ) -> dict[str, Any]:
         rows, eta = self.new_rows(data, outcome=True)
         time, event = rows.column("t_exit"), rows.column("y")
         if not event.any():
             raise DataError("This data has no events, so there is nothing to evaluate. Check the event column.")
-        found = ranking_scores(rows, eta, efron=self.design.model.ties == "efron") | {"brier": None, "integrated_brier": None}
+        found = ranking_scores(rows, eta, efron=self.design.model.ties == "efron") | {
+            "brier": None,
+            "integrated_brier": None,
+        }
         grid = np.unique(np.quantile(time[event > 0], np.linspace(0.05, 0.9, 18)) if times is None else _checked(times))
         try:
             if "t_entry" in rows.values.columns:
@@ -93,7 +105,9 @@ class CoxFit(SurvivalFit):
     path: pl.DataFrame | None = None  # eta, penalty, term, estimate: the coefficients that are not zero
 
     def heading(self) -> list[str]:
-        facts = [f"{self.design.model.ties.capitalize()} ties", "a baseline hazard for each site"][: 1 + (len(self.sites) > 1)]
+        facts = [f"{self.design.model.ties.capitalize()} ties", "a baseline hazard for each site"][
+            : 1 + (len(self.sites) > 1)
+        ]
         facts += ["robust errors"] * self.robust + [f"penalty {self.penalty:.4g}"] * (self.penalty > 0)
         facts += [f"concordance {self.concordance:.3f}"] if self.concordance is not None else []
         return [f"Cox model: {self.design.model.formula}", self.size(), ", ".join(facts)]
@@ -101,24 +115,43 @@ class CoxFit(SurvivalFit):
     def sections(self) -> list[Section]:
         found = [self.coefficient_section("A penalized estimate has no standard error." * (self.penalty > 0))]
         if self.tests is not None:
-            found.append(Section("Tests of all terms", self.tests, "Only Wald's allows for the robust variance." * self.robust))
+            found.append(
+                Section("Tests of all terms", self.tests, "Only Wald's allows for the robust variance." * self.robust)
+            )
         if self.proportional_hazards is not None:
-            found.append(Section("Proportional hazards", self.proportional_hazards, "A small p-value: the effect changes with time."))
+            found.append(
+                Section(
+                    "Proportional hazards", self.proportional_hazards, "A small p-value: the effect changes with time."
+                )
+            )
         return [*found, self.site_section()]
 
     def plot_kinds(self) -> list[str]:
         drawn = {"survival": self.baseline_hazard, "tuning": self.cross_validation, "path": self.path}
         kinds = super().plot_kinds()
-        return [*kinds[:1], *(kind for kind, table in drawn.items() if table is not None and len(table) > 1), *kinds[1:]]
+        return [
+            *kinds[:1],
+            *(kind for kind, table in drawn.items() if table is not None and len(table) > 1),
+            *kinds[1:],
+        ]
 
-    def predict(self, data: Data, times: Sequence[float] | float | None = None, *, baseline: str | None = None, keep: Sequence[str] = ()) -> pl.DataFrame:
+    def predict(
+        self,
+        data: Data,
+        times: Sequence[float] | float | None = None,
+        *,
+        baseline: str | None = None,
+        keep: Sequence[str] = (),
+    ) -> pl.DataFrame:
         """Each row's linear predictor and relative risk and, at `times`, its survival and risk.
 
         A row gets its own site's baseline hazard, or that of the site named by `baseline`.
         """
         return self.predict_survival(data, times, baseline, keep)
 
-    def evaluate(self, data: Data, times: Sequence[float] | None = None, *, baseline: str | None = None) -> dict[str, Any]:
+    def evaluate(
+        self, data: Data, times: Sequence[float] | None = None, *, baseline: str | None = None
+    ) -> dict[str, Any]:
         """Concordance, deviance and, where a baseline hazard applies, Brier scores and their mean over time."""
         return self.evaluate_survival(data, times, baseline)
 
@@ -135,10 +168,20 @@ class CoxKlFit(CoxFit):
         return [f"CoxKL: {self.design.model.formula}", size, f"eta {', '.join(f'{e:.4g}' for e in self.eta)}; {facts}"]
 
     def sections(self) -> list[Section]:
-        note = "A penalized estimate has no standard error." if self.penalty else "Errors leave out the bias that borrowing brings."
+        note = (
+            "A penalized estimate has no standard error."
+            if self.penalty
+            else "Errors leave out the bias that borrowing brings."
+        )
         found = [self.coefficient_section(note)]
         if self.comparison is not None:
-            found.append(Section("Out of fold", self.comparison, "A lower loss is better. The folds that judge CoxKL also tuned it, which flatters it a little."))
+            found.append(
+                Section(
+                    "Out of fold",
+                    self.comparison,
+                    "A lower loss is better. The folds that judge CoxKL also tuned it, which flatters it a little.",
+                )
+            )
         return [*found, self.site_section()]
 
     def plot_kinds(self) -> list[str]:

@@ -18,7 +18,7 @@ class Fitted(Result):
     sites: pl.DataFrame  # site, n, and people and events where they apply
     dropped: pl.DataFrame | None = None  # site, column, rows
     attrition: pl.DataFrame | None = None  # site, step, n, people, dropped
-    characteristics: pl.DataFrame | None = None  # site, variable, term, mean, sd
+    characteristics: pl.DataFrame | None = None  # site, variable, term, mean, sd, is_share
     design: Design
 
     def size(self) -> str:
@@ -38,7 +38,9 @@ class Fitted(Result):
             sites=sites,
             dropped=None if self.dropped is None else _masked_dropped(self.dropped),
             attrition=None if self.attrition is None else self._masked_attrition(self.attrition, sites),
-            characteristics=None if self.characteristics is None else _masked_characteristics(self.characteristics, self.sites),
+            characteristics=None
+            if self.characteristics is None
+            else _masked_characteristics(self.characteristics, self.sites),
         )
 
     def small_sites(self) -> list[str]:
@@ -50,7 +52,9 @@ class Fitted(Result):
         used = {row["site"]: row for row in self.sites.iter_rows(named=True)}
         unsaid = set(sites.filter(pl.col("n").is_null())["site"])
         if self.dropped is not None:
-            unsaid |= {site for site, rows in self.dropped.select("site", "rows").iter_rows() if rows is None or is_small(rows)}
+            unsaid |= {
+                site for site, rows in self.dropped.select("site", "rows").iter_rows() if rows is None or is_small(rows)
+            }
         parts = []
         for (place,), table in attrition.partition_by("site", as_dict=True, maintain_order=True).items():
             # One database may hold several sites.
@@ -65,7 +69,7 @@ def _masked_sites(sites: pl.DataFrame) -> pl.DataFrame:
     people = sites["people"].to_list() if "people" in sites.columns else n
     # A table that was masked before needs no second cell hidden.
     hidden = hidden_parts(n, list(map(is_small, people))) if None not in n else [count is None for count in n]
-    hide = {name: hidden for name in ("n", "people") if name in sites.columns}
+    hide: dict[str, list[bool]] = {name: hidden for name in ("n", "people") if name in sites.columns}
     if "events" in sites.columns:
         events = sites["events"].to_list()
         unsafe = [None in (e, size) or is_small(size) or is_small(size - e) for e, size in zip(events, n)]
@@ -87,8 +91,9 @@ def _masked_characteristics(table: pl.DataFrame, sites: pl.DataFrame) -> pl.Data
     def small(share: pl.Expr) -> pl.Expr:
         return (share * n).is_between(1e-6, 4.5)
 
-    binary = (pl.col("sd") ** 2 * (n - 1) / n - mean * (1 - mean)).abs() < 1e-9
-    unsafe = binary & (small(mean) | small(1 - mean) | small(1 - mean.sum().over("site", "variable")))
+    unsafe = pl.col("is_share") & (small(mean) | small(1 - mean) | small(1 - mean.sum().over("site", "variable")))
     hide = unsafe.any().over("site", "variable") | (pl.col("size") < 5)
     joined = table.join(sites.select("site", "n", size=size), on="site", how="left", maintain_order="left")
-    return joined.with_columns(pl.when(~hide.fill_null(False)).then(name).alias(name) for name in ("mean", "sd")).select(table.columns)
+    return joined.with_columns(
+        pl.when(~hide.fill_null(False)).then(name).alias(name) for name in ("mean", "sd")
+    ).select(table.columns)

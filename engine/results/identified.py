@@ -23,7 +23,11 @@ from ..sources.places import Data
 from ..study.model import Bins, Levels, model_of
 from .base import Result, Section
 
-NEEDS: dict[estimand.Data, str] = {"target": "target observations", "source": "source observations", "experiment": "source experiment"}
+NEEDS: dict[estimand.Data, str] = {
+    "target": "target observations",
+    "source": "source observations",
+    "experiment": "source experiment",
+}
 Samples = dict[estimand.Data, Array]
 
 
@@ -62,7 +66,11 @@ class Identification(Result):
         asked = f"P*({', '.join(self.outcome)} | do({', '.join(self.treatment)}))"
         if self.witness:
             component, within = listing(self.witness.component), listing(self.witness.within)
-            return [f"{asked} cannot be transported", f"The mechanism of {component} differs, and is confounded within {within}. Only an experiment in the target can tell."]
+            return [
+                f"{asked} cannot be transported",
+                f"The mechanism of {component} differs, and is confounded within {within}. "
+                "Only an experiment in the target can tell.",
+            ]
         return [f"{asked} can be transported", f"= {self.formula}"]
 
     def sections(self) -> list[Section]:
@@ -72,7 +80,9 @@ class Identification(Result):
         return ["diagram"]
 
     def predict(self, data: Data) -> NoReturn:
-        raise StudyError("An identification is a formula, not a model of patients. Evaluate it on data with estimate().")
+        raise StudyError(
+            "An identification is a formula, not a model of patients. Evaluate it on data with estimate()."
+        )
 
     evaluate = predict
 
@@ -94,7 +104,10 @@ class Identification(Result):
         """
         places: dict[estimand.Data, Data] = {"target": target, "source": source, "experiment": experiment}
         formula = self._formula_for({data for data, place in places.items() if place is not None})
-        needed = {data: self.diagram.ordered({v for leaf in leaves(formula) if leaf.data == data for v in free_in(leaf)}) for data in places}
+        needed = {
+            data: self.diagram.ordered({v for leaf in leaves(formula) if leaf.data == data for v in free_in(leaf)})
+            for data in places
+        }
         needed = {data: variables for data, variables in needed.items() if variables}
         counts, states = self._counts({data: places[data] for data in needed}, needed, levels, bins)
         axes, shown = {name: k for k, name in enumerate(states)}, [*self.treatment, *self.outcome]
@@ -111,7 +124,11 @@ class Identification(Result):
         random, each = np.random.default_rng(seed), max(1, 2_000_000 // math.prod(map(len, states.values())))
         batches = [min(each, draws - done) for done in range(0, draws, each)]
         drawn = [values({data: _redrawn(table, size, random) for data, table in counts.items()}) for size in batches]
-        low, high = np.nanquantile(np.column_stack([point, *drawn]), [0.025, 0.975], axis=1) if draws > 0 else (point * np.nan,) * 2
+        low, high = (
+            np.nanquantile(np.column_stack([point, *drawn]), [0.025, 0.975], axis=1)
+            if draws > 0
+            else (point * np.nan,) * 2
+        )
         cells = np.indices([len(states[name]) for name in shown]).reshape(len(shown), -1)
         labels = {name: np.array(states[name])[cell] for name, cell in zip(shown, cells)}
         return pl.DataFrame({**labels, "probability": point, "conf_low": low, "conf_high": high}).fill_nan(None)
@@ -124,20 +141,33 @@ class Identification(Result):
             if not given.intersection(factor.ways):
                 wanted = " or ".join(f"{NEEDS[data]} ({data}=)" for data in factor.ways)
                 raise StudyError(f"The factor of {listing(factor.component)} needs {wanted}. Pass that data.")
-        return effect(self.diagram, factors, [next(data for data in factor.ways if data in given) for factor in factors], self.outcome)
+        return effect(
+            self.diagram,
+            factors,
+            [next(data for data in factor.ways if data in given) for factor in factors],
+            self.outcome,
+        )
 
     def _counts(
-        self, places: Mapping[estimand.Data, Data], needed: Mapping[estimand.Data, tuple[str, ...]], levels: Levels | None, bins: Bins | None
+        self,
+        places: Mapping[estimand.Data, Data],
+        needed: Mapping[estimand.Data, tuple[str, ...]],
+        levels: Levels | None,
+        bins: Bins | None,
     ) -> tuple[Samples, dict[str, tuple[str, ...]]]:
         """Each data set's joint counts, on axes that all of them share."""
         variables = self.diagram.ordered({*self.treatment, *self.outcome}.union(*needed.values()))
         sites: dict[str, Any] = {}
         for data, place in places.items():
-            sites |= {f"{data}/{key}": part for key, part in place.items()} if isinstance(place, Mapping) else {data: place}
+            sites |= (
+                {f"{data}/{key}": part for key, part in place.items()} if isinstance(place, Mapping) else {data: place}
+            )
         question = AskCounts(tuple(needed.values()))
         with open_network(sites, Plan(model_of("counts", variables=variables, levels=levels, bins=bins))) as network:
             states = {name: network.design.categories[name] for name in variables}
-            limits.TABLE_CELLS.check(math.prod(map(len, states.values())) if len(states) < 40 else math.inf, "The formula's joint table")
+            limits.TABLE_CELLS.check(
+                math.prod(map(len, states.values())) if len(states) < 40 else math.inf, "The formula's joint table"
+            )
             tables = split_tables(network.ask(question), network.design, question.tables)
         counts = {}
         for (data, own), table in zip(needed.items(), tables):
@@ -149,7 +179,9 @@ class Identification(Result):
 
 
 def _redrawn(counts: Array, size: int, random: np.random.Generator) -> Array:
-    return random.multinomial(int(counts.sum()), counts.ravel() / counts.sum(), size).T.reshape(*counts.shape[:-1], size)
+    return random.multinomial(int(counts.sum()), counts.ravel() / counts.sum(), size).T.reshape(
+        *counts.shape[:-1], size
+    )
 
 
 def _empty_stratum(formula: Estimand, counts: Samples, states: Mapping[str, tuple[str, ...]]) -> str:
@@ -157,5 +189,8 @@ def _empty_stratum(formula: Estimand, counts: Samples, states: Mapping[str, tupl
     for leaf in leaves(formula):
         for cell in np.argwhere(np.isnan(value_of(leaf, counts, axes)))[:1]:
             stratum = ", ".join(f"{name} = {states[name][cell[axes[name]]]}" for name in (*leaf.do, *leaf.given))
-            return f"The formula needs {listing(leaf.of)} where {stratum}, but the {NEEDS[leaf.data]} hold no such row. Merge levels or use wider bins."
+            return (
+                f"The formula needs {listing(leaf.of)} where {stratum}, but the {NEEDS[leaf.data]} hold no such row. "
+                "Merge levels or use wider bins."
+            )
     return "The formula divides by the probability of an empty stratum. Merge levels or use wider bins."

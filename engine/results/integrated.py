@@ -29,22 +29,36 @@ class IntegratedFit(SurvivalFit):
     def heading(self) -> list[str]:
         alone = "no fit" if self.local_loss is None else f"{self.local_loss:.6g}"
         return [
-            f'{FAMILY_NAMES[self.family]} model for "{self.local}", borrowing with {self.search} weights: {self.design.model.formula}',
+            f'{FAMILY_NAMES[self.family]} model for "{self.local}", borrowing with {self.search} weights: '
+            f"{self.design.model.formula}",
             self.size(),
             f"Leave-one-out loss {self.loss:.6g}; local only: {alone}",
         ]
 
     def sections(self) -> list[Section]:
         own = self.local_coefficients.select("term", local="estimate", local_error="std_error")
-        both = self.coefficients.select("term", integrated="estimate", error="std_error").join(own, on="term", how="left", maintain_order="left")
+        both = self.coefficients.select("term", integrated="estimate", error="std_error").join(
+            own, on="term", how="left", maintain_order="left"
+        )
         return [
-            self.coefficient_section("Errors take the weights as fixed and leave out the bias of borrowing, so they are too small."),
+            self.coefficient_section(
+                "Errors take the weights as fixed and leave out the bias of borrowing, so they are too small."
+            ),
             Section("Beside the local fit", both),
-            Section("Sites", self.sites.drop("statistic", "people", strict=False), "A small p-value: the site's coefficients differ from the local ones."),
+            Section(
+                "Sites",
+                self.sites.drop("statistic", "people", strict=False),
+                "A small p-value: the site's coefficients differ from the local ones.",
+            ),
         ]
 
     def plot_kinds(self) -> list[str]:
-        return ["comparison", *["weights"] * (len(self.sites) > 1), *["survival"] * (self.baseline_hazard is not None), *super().plot_kinds()]
+        return [
+            "comparison",
+            *["weights"] * (len(self.sites) > 1),
+            *["survival"] * (self.baseline_hazard is not None),
+            *super().plot_kinds(),
+        ]
 
     def masked(self) -> Self:
         masked = super().masked()
@@ -55,7 +69,9 @@ class IntegratedFit(SurvivalFit):
     def own_site(self) -> str:
         return self.local
 
-    def predict(self, data: Data, times: Sequence[float] | float | None = None, *, keep: Sequence[str] = ()) -> pl.DataFrame:
+    def predict(
+        self, data: Data, times: Sequence[float] | float | None = None, *, keep: Sequence[str] = ()
+    ) -> pl.DataFrame:
         """As `glm` and `cox` predict. Every row is taken as a local patient, with the local baseline."""
         if self.family == "cox":
             return self.predict_survival(data, times, None, keep)

@@ -36,7 +36,8 @@ def glm_metrics(family: str, y: Array, eta: Array, w: Array) -> dict[str, Any]:
         deviance = 2 * w @ (special.xlogy(y, y) - y * eta - y + fitted)
     zeros = np.zeros(len(y), int)
     intercept, slope = (
-        _recalibrated(GlmRows(Block(x, y, w, eta, zeros, zeros, True), family)) for x in (np.empty((len(y), 0)), eta[:, None] - eta.mean())
+        _recalibrated(GlmRows(Block(x, y, w, eta, zeros, zeros, True), family))
+        for x in (np.empty((len(y), 0)), eta[:, None] - eta.mean())
     )
     return found | {
         "deviance": float(deviance),
@@ -62,5 +63,8 @@ def _calibration(y: Array, fitted: Array, w: Array) -> pl.DataFrame:
     groups = int(np.clip(len(y) // 20, 1, 10))
     group = np.searchsorted(np.quantile(fitted, np.arange(1, groups) / groups), fitted, side="left")
     n, weight = np.bincount(group), np.bincount(group, w)
-    means = {name: np.bincount(group, w * values)[n > 0] / weight[n > 0] for name, values in (("predicted", fitted), ("observed", y))}
+    means = {
+        name: np.bincount(group, w * values)[n > 0] / weight[n > 0]
+        for name, values in (("predicted", fitted), ("observed", y))
+    }
     return pl.DataFrame({"n": n[n > 0], **means})

@@ -40,14 +40,22 @@ class MixedFit(Regression):
         own = self.variance_components.filter(pl.col("term") == pl.col("other"))
         sd = dict(zip(own["term"], own["covariance"].sqrt()))
         spread = [
-            (term if term == other else f"{term} with {other}", value, *((sd[term], None) if term == other else (None, value / (sd[term] * sd[other]) if value else None)))
+            (
+                term if term == other else f"{term} with {other}",
+                value,
+                *((sd[term], None) if term == other else (None, value / (sd[term] * sd[other]) if value else None)),
+            )
             for term, other, value in self.variance_components.select("term", "other", "covariance").iter_rows()
         ]
         schema = {"term": pl.String, **dict.fromkeys(("(co)variance", "SD", "correlation"), pl.Float64)}
         return [
             self.coefficient_section("Degrees of freedom are Satterthwaite's."),
             Section("Variation between sites", pl.DataFrame(spread, schema=schema, orient="row")),
-            Section("Tests of the random effects", self.tests, "Likelihood ratios, against the chi-square mixture for a boundary."),
+            Section(
+                "Tests of the random effects",
+                self.tests,
+                "Likelihood ratios, against the chi-square mixture for a boundary.",
+            ),
             self.site_section(),
         ]
 
@@ -57,7 +65,9 @@ class MixedFit(Regression):
 
     def masked(self) -> Self:
         shown = ~pl.col("site").is_in(self.small_sites())
-        effects = self.random_effects.with_columns(pl.when(shown).then(name).alias(name) for name in ("estimate", "std_error", "prediction_error"))
+        effects = self.random_effects.with_columns(
+            pl.when(shown).then(name).alias(name) for name in ("estimate", "std_error", "prediction_error")
+        )
         masked = super().masked()
         sites = masked.sites.with_columns(sigma=pl.when(shown).then("sigma")) if self.sigma is None else masked.sites
         return replace(masked, random_effects=effects, sites=sites)
@@ -77,6 +87,11 @@ class MixedFit(Regression):
         own = population.copy()
         for j, term in enumerate(terms):
             effects = self.random_effects.filter(pl.col("term") == term)
-            effect = rows.values["site"].replace_strict(effects["site"], effects["estimate"], default=0.0).fill_null(0.0).to_numpy()
+            effect = (
+                rows.values["site"]
+                .replace_strict(effects["site"], effects["estimate"], default=0.0)
+                .fill_null(0.0)
+                .to_numpy()
+            )
             own += effect * (np.ones(1) if term == INTERCEPT else rows.products[:, 1 + j])
         return rows, population, own

@@ -39,20 +39,28 @@ class BayesianNetwork:
         """The probability of each state, given the states (or, with bins, the values) of any other variables."""
         evidence = np.full((1, len(self.states)), MISSING)
         for name, state in (given or {}).items():
-            evidence[0, list(self.states).index(self._known(name))] = MISSING if state is None else self._code(name, state)
+            evidence[0, list(self.states).index(self._known(name))] = (
+                MISSING if state is None else self._code(name, state)
+            )
         own = evidence[0, list(self.states).index(self._known(variable))]
         found = self._posteriors(evidence, variable)[0]
         found = found if own == MISSING else found * (np.arange(len(found)) == own)
         if not found.sum() > 0:
-            raise DataError(f"The evidence on {listing(given or ())} is impossible in this network. Check those states.")
+            raise DataError(
+                f"The evidence on {listing(given or ())} is impossible in this network. Check those states."
+            )
         return dict(zip(self.states[variable], (found / found.sum()).tolist()))
 
-    def predict(self, data: Data, variable: str, *, hidden: Sequence[str] = (), keep: Sequence[str] = ()) -> pl.DataFrame:
+    def predict(
+        self, data: Data, variable: str, *, hidden: Sequence[str] = (), keep: Sequence[str] = ()
+    ) -> pl.DataFrame:
         """The posterior of `variable` for each row. Missing values, absent columns and `hidden` ones are summed out."""
         rows, found = self.scored(data, variable, hidden, keep)
         return rows.beside(**{f"{variable}[{state}]": column for state, column in zip(self.states[variable], found.T)})
 
-    def scored(self, data: Data, variable: str, hidden: Sequence[str], keep: Sequence[str] = (), *, outcome: bool = False) -> tuple[NewRows, Array]:
+    def scored(
+        self, data: Data, variable: str, hidden: Sequence[str], keep: Sequence[str] = (), *, outcome: bool = False
+    ) -> tuple[NewRows, Array]:
         """The rows, whose `products` are the level codes of all variables, and their posteriors."""
         unread = {*map(self._known, hidden), *[self._known(variable)] * (not outcome)}
         names = [name for name in self.states if name not in unread]
@@ -63,7 +71,10 @@ class BayesianNetwork:
         evidence[:, [name not in unread for name in self.states]] = rows.products
         found = self._posteriors(evidence, variable)
         if np.isnan(found).any():
-            raise DataError("The evidence of some rows is impossible in this network. Check their states, or learn with a prior above 0.")
+            raise DataError(
+                "The evidence of some rows is impossible in this network. "
+                "Check their states, or learn with a prior above 0."
+            )
         return NewRows(rows.kept, rows.usable, rows.values, evidence), found
 
     def to_bif(self) -> str:
@@ -83,7 +94,13 @@ class BayesianNetwork:
 
     def save(self, path: FilePath) -> Path:
         """As BIF, PMML 4.4 or Graphviz DOT, by the file's ending."""
-        writers = {".bif": self.to_bif, ".pmml": self.to_pmml, ".xml": self.to_pmml, ".dot": self.to_dot, ".gv": self.to_dot}
+        writers = {
+            ".bif": self.to_bif,
+            ".pmml": self.to_pmml,
+            ".xml": self.to_pmml,
+            ".dot": self.to_dot,
+            ".gv": self.to_dot,
+        }
         one_of("A network file's ending", Path(path).suffix.lower(), list(writers))
         return write_whole(path, writers[Path(path).suffix.lower()]())
 
@@ -91,7 +108,9 @@ class BayesianNetwork:
         index, tables = {name: v for v, name in enumerate(self.states)}, [self.tables[name] for name in self.states]
         families = [tuple(index[member] for member in (*self.parents[name], name)) for name in self.states]
         sizes, positive = [len(states) for states in self.states.values()], all(table.all() for table in tables)
-        return posteriors(families, sizes, lambda v, at, _: np.atleast_1d(tables[v][at]), evidence, index[variable], positive=positive)
+        return posteriors(
+            families, sizes, lambda v, at, _: np.atleast_1d(tables[v][at]), evidence, index[variable], positive=positive
+        )
 
     def _known(self, name: str) -> str:
         if name not in self.states:

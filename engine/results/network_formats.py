@@ -23,7 +23,10 @@ _KEYWORDS = ("table", "default", "property", "variable", "probability", "type", 
 
 def _rows(network: BayesianNetwork, name: str) -> Iterator[tuple[tuple[str, ...], list[float]]]:
     table = network.tables[name]
-    return zip(itertools.product(*(network.states[p] for p in network.parents[name])), table.reshape(-1, table.shape[-1]).tolist())
+    return zip(
+        itertools.product(*(network.states[p] for p in network.parents[name])),
+        table.reshape(-1, table.shape[-1]).tolist(),
+    )
 
 
 def _quoted(text: str) -> str:
@@ -32,7 +35,9 @@ def _quoted(text: str) -> str:
 
 def write_bif(network: BayesianNetwork) -> str:
     def words(*texts: str) -> str:
-        return ", ".join(text if re.fullmatch(_WORD, text) and text not in _KEYWORDS else _quoted(text) for text in texts)
+        return ", ".join(
+            text if re.fullmatch(_WORD, text) and text not in _KEYWORDS else _quoted(text) for text in texts
+        )
 
     lines = ["network unknown {", "}"]
     for name, states in network.states.items():
@@ -40,7 +45,10 @@ def write_bif(network: BayesianNetwork) -> str:
         lines += [f"  property bins {' '.join(map(repr, network.bins[name]))};", "}"] if name in network.bins else ["}"]
     for name, parents in network.parents.items():
         lines.append(f"probability ( {words(name)}{f' | {words(*parents)}' if parents else ''} ) {{")
-        lines += [f"  {f'({words(*given)})' if given else 'table'} {', '.join(map(repr, row))};" for given, row in _rows(network, name)]
+        lines += [
+            f"  {f'({words(*given)})' if given else 'table'} {', '.join(map(repr, row))};"
+            for given, row in _rows(network, name)
+        ]
         lines.append("}")
     return "\n".join(lines) + "\n"
 
@@ -64,8 +72,12 @@ def write_pmml(network: BayesianNetwork, target: str | None) -> str:
         node = add(nodes, "DiscreteNode", name=name)
         for given, row in _rows(network, name):
             holder = add(node, "DiscreteConditionalProbability") if given else node
-            holder.extend(ElementTree.Element("ParentValue", parent=p, value=s) for p, s in zip(network.parents[name], given))
-            holder.extend(ElementTree.Element("ValueProbability", value=s, probability=repr(p)) for s, p in zip(states, row))
+            holder.extend(
+                ElementTree.Element("ParentValue", parent=p, value=s) for p, s in zip(network.parents[name], given)
+            )
+            holder.extend(
+                ElementTree.Element("ValueProbability", value=s, probability=repr(p)) for s, p in zip(states, row)
+            )
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
 
@@ -89,13 +101,18 @@ class _Bif:
                 self.fail('"network", "variable" or "probability" was expected')
             blocks.append((keyword, self.within, heading, list(self.statements())))
         for wanted, read in (("variable", self.variable), ("probability", self.probability)):
-            for keyword, self.within, heading, statements in blocks:  # noqa: B020
+            for keyword, self.within, heading, statements in blocks:
                 if keyword == wanted:
                     read(heading, statements)
         found, self.within = self.found, "its end"
         if not found.states or set(found.tables) != set(found.states):
-            self.fail(f'"{next((name for name in found.states if name not in found.tables), "a variable")}" has no probability block')
-        graph: nx.DiGraph[str] = nx.DiGraph([(parent, name) for name, parents in found.parents.items() for parent in parents])
+            self.fail(
+                f'"{next((name for name in found.states if name not in found.tables), "a variable")}" has no '
+                "probability block"
+            )
+        graph: nx.DiGraph[str] = nx.DiGraph(
+            [(parent, name) for name, parents in found.parents.items() for parent in parents]
+        )
         in_causal_order(graph, list(found.states))
         return found
 
@@ -128,9 +145,15 @@ class _Bif:
                 table[...] = np.moveaxis(self.numbers(rest, table.size).reshape(shape[-1], *shape[:-1]), 0, -1)
             elif first != "property":
                 given = list(map(_plain, rest[: len(parents)]))
-                if first != "(" or rest[len(parents) :][:1] != [")"] or not all(s in states[p] for s, p in zip(given, parents)):
+                if (
+                    first != "("
+                    or rest[len(parents) :][:1] != [")"]
+                    or not all(s in states[p] for s, p in zip(given, parents))
+                ):
                     self.fail(f"the row ({', '.join(given)}) does not name a state of each parent")
-                table[tuple(states[p].index(s) for s, p in zip(given, parents))] = self.numbers(rest[len(parents) + 1 :], shape[-1])
+                table[tuple(states[p].index(s) for s, p in zip(given, parents))] = self.numbers(
+                    rest[len(parents) + 1 :], shape[-1]
+                )
         if not (np.all(table >= 0) and np.allclose(table.sum(axis=-1), 1, atol=0.02)):
             self.fail("each row must be present, and hold probabilities that sum to 1")
         self.found.parents[name], self.found.tables[name] = tuple(parents), table / table.sum(axis=-1, keepdims=True)

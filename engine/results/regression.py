@@ -20,7 +20,9 @@ RATIOS = {"cox": "hazard_ratio", "binomial": "odds_ratio", "poisson": "rate_rati
 FAMILY_NAMES = {"gaussian": "Linear", "binomial": "Logistic", "poisson": "Poisson", "cox": "Cox"}
 
 
-def coefficient_table(family: str, terms: Sequence[str], estimate: Array, covariance: Array | None, df: Array | float | None = None) -> pl.DataFrame:
+def coefficient_table(
+    family: str, terms: Sequence[str], estimate: Array, covariance: Array | None, df: Array | float | None = None
+) -> pl.DataFrame:
     """With 95% intervals, from the t distribution if there are degrees of freedom."""
     error = np.full(len(terms), np.nan) if covariance is None else np.sqrt(np.maximum(np.diag(covariance), 0))
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
@@ -32,7 +34,11 @@ def coefficient_table(family: str, terms: Sequence[str], estimate: Array, covari
         if isinstance(df, np.ndarray):
             columns["df"] = df
         if family in RATIOS:
-            columns |= {RATIOS[family]: np.exp(estimate), "ratio_low": np.exp(estimate - margin), "ratio_high": np.exp(estimate + margin)}
+            columns |= {
+                RATIOS[family]: np.exp(estimate),
+                "ratio_low": np.exp(estimate - margin),
+                "ratio_high": np.exp(estimate + margin),
+            }
     finite = [pl.Series(name, np.where(np.isfinite(v), v, np.nan), nan_to_null=True) for name, v in columns.items()]
     return pl.DataFrame([pl.Series("term", terms, dtype=pl.String), *finite])
 
@@ -60,18 +66,30 @@ class Regression(Fitted):
             return Section("Coefficients", pl.DataFrame({"term": ["(none)"]}))
         if table["std_error"].is_null().all():
             chosen = table.filter(pl.col("estimate") != 0).sort(pl.col("estimate").abs(), descending=True)
-            return Section("Coefficients", chosen.select("term", "estimate", *filter(None, [ratio])), f"{len(chosen):,} of {len(table):,} are not zero. {note}".strip())
+            return Section(
+                "Coefficients",
+                chosen.select("term", "estimate", *filter(None, [ratio])),
+                f"{len(chosen):,} of {len(table):,} are not zero. {note}".strip(),
+            )
         low, high = ("ratio_low", "ratio_high") if ratio else ("conf_low", "conf_high")
         interval = [pl.col(ratio or "estimate"), pl.col(low).alias("95% low"), pl.col(high).alias("95% high")]
         extra = ["estimate"] if ratio else []
-        return Section("Coefficients", table.select("term", *interval, *extra, "std_error", *(["df"] if "df" in table.columns else []), "p_value"), note)
+        return Section(
+            "Coefficients",
+            table.select("term", *interval, *extra, "std_error", *(["df"] if "df" in table.columns else []), "p_value"),
+            note,
+        )
 
-    def new_rows(self, data: Data, *, outcome: bool = False, keep: Sequence[str] = (), also: Sequence[str] = ()) -> tuple[NewRows, Array]:
+    def new_rows(
+        self, data: Data, *, outcome: bool = False, keep: Sequence[str] = (), also: Sequence[str] = ()
+    ) -> tuple[NewRows, Array]:
         """The rows and their linear predictor. The design's columns named in `also` follow it in `products`."""
         estimates = dict(self.coefficients.select("term", "estimate").iter_rows()) if len(self.coefficients) else {}
         names = np.array(self.design.names)
         vectors = [[estimates.get(name, 0.0) for name in self.design.names], *(names == name for name in also)]
-        rows = read_new_rows(data, self.design, np.array(vectors, float).T.reshape(len(names), 1 + len(also)), outcome=outcome, keep=keep)
+        rows = read_new_rows(
+            data, self.design, np.array(vectors, float).T.reshape(len(names), 1 + len(also)), outcome=outcome, keep=keep
+        )
         rows = rows.only_usable() if outcome else rows
         return rows, rows.products[:, 0] + estimates.get(INTERCEPT, 0.0) + rows.column("shift")
 

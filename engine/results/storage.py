@@ -34,7 +34,9 @@ def to_csv(table: pl.DataFrame) -> str:
 
 
 def flat(table: pl.DataFrame) -> pl.DataFrame:
-    return table.with_columns(pl.col(name).cast(pl.List(pl.String)).list.join(" ") for name, t in table.schema.items() if t == pl.List)
+    return table.with_columns(
+        pl.col(name).cast(pl.List(pl.String)).list.join(" ") for name, t in table.schema.items() if t == pl.List
+    )
 
 
 def load(path: FilePath) -> Any:
@@ -46,12 +48,16 @@ def load(path: FilePath) -> Any:
     from .regression import GlmFit
     from .transported import TransportFit
 
-    kinds = {kind.method: kind for kind in (MixedFit, GlmFit, CoxFit, CoxKlFit, IntegratedFit, TransportFit, Identification)}
+    kinds = {
+        kind.method: kind for kind in (MixedFit, GlmFit, CoxFit, CoxKlFit, IntegratedFit, TransportFit, Identification)
+    }
     file = Path(path) / "result.json" if Path(path).is_dir() else Path(path)
     try:
         content = msgspec.json.decode(limits.RESULT_FILE.read(file), type=dict[str, Any])
         if isinstance(content.get("format"), int) and content["format"] > FORMAT:
-            raise StudyError(f'"{file}" has format {content["format"]}, which is newer than this rowless reads. Upgrade rowless.')
+            raise StudyError(
+                f'"{file}" has format {content["format"]}, which is newer than this rowless reads. Upgrade rowless.'
+            )
         return msgspec.convert(content, kinds[content["method"]], dec_hook=_decoded)
     except (msgspec.MsgspecError, KeyError, TypeError, RecursionError, pl.exceptions.PolarsError) as error:
         raise StudyError(f'"{file}" is not a whole rowless result ({error}). Save or copy it again.') from None

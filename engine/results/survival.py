@@ -37,43 +37,73 @@ def stepped(curve: pl.DataFrame, keys: tuple[str, ...], value: str, start: float
 
     cells = (time / 10**power - 1e-9).ceil()
     curve = curve.with_columns(time=rounded(cells), before=rounded(cells - 1).clip(0), total=events.max().over("curve"))
-    opening = curve.filter(pl.col("curve").is_first_distinct()).with_columns(pl.lit(start).alias(value), time="before", events=events * 0)
+    opening = curve.filter(pl.col("curve").is_first_distinct()).with_columns(
+        pl.lit(start).alias(value), time="before", events=events * 0
+    )
     # A step is kept where the count passes a multiple of five, if it leaves five on either side.
     steps = curve.filter(is_last("curve", "time"))
     steps = steps.filter((events // SMALL_COUNT > earlier(events) // SMALL_COUNT) | is_last("curve"))
-    steps = steps.filter(is_last("curve") | ((events - earlier(events) >= SMALL_COUNT) & (pl.col("total") - events >= SMALL_COUNT)))
+    steps = steps.filter(
+        is_last("curve") | ((events - earlier(events) >= SMALL_COUNT) & (pl.col("total") - events >= SMALL_COUNT))
+    )
     return pl.concat([opening, steps]).sort("curve", "events").drop("curve", "before", "total")
 
 
 def kaplan_meier(changes: pl.DataFrame) -> pl.DataFrame | None:
     """Survival by risk group, on shareable steps, from the sites' events and changes of the risk set by time."""
     at_risk = pl.col("leaving").cum_sum(reverse=True)
-    curves = changes.group_by("group", "time").sum().sort("group", "time").with_columns(
-        survival=(1 - pl.when(pl.col("events") > 0).then(pl.col("failing") / at_risk).otherwise(0)).cum_prod().clip(0).over("group")
+    curves = (
+        changes.group_by("group", "time")
+        .sum()
+        .sort("group", "time")
+        .with_columns(
+            survival=(1 - pl.when(pl.col("events") > 0).then(pl.col("failing") / at_risk).otherwise(0))
+            .cum_prod()
+            .clip(0)
+            .over("group")
+        )
     )
-    curves = curves.filter(pl.col("events") > 0).select("group", "time", "survival", pl.col("events").cum_sum().over("group").cast(pl.Int64))
+    curves = curves.filter(pl.col("events") > 0).select(
+        "group", "time", "survival", pl.col("events").cum_sum().over("group").cast(pl.Int64)
+    )
     steps = stepped(curves, ("group",), "survival", 1.0)
-    return steps.with_columns(pl.col("group").replace_strict({0: "low", 1: "middle", 2: "high"})) if len(steps) else None
+    return (
+        steps.with_columns(pl.col("group").replace_strict({0: "low", 1: "middle", 2: "high"})) if len(steps) else None
+    )
 
 
-def cumulative_hazards(curves: pl.DataFrame | None, rows: NewRows, eta: Array, times: Array, *, exact: bool, site: str | None) -> Array:
+def cumulative_hazards(
+    curves: pl.DataFrame | None, rows: NewRows, eta: Array, times: Array, *, exact: bool, site: str | None
+) -> Array:
     """Each row's cumulative hazard at each time: (n, times). Between saved steps it is interpolated."""
-    wanted = rows.values.select(site=pl.lit(site) if site else "site", stratum="stratum", row=pl.int_range(pl.len())).filter(rows.usable)
+    wanted = rows.values.select(
+        site=pl.lit(site) if site else "site", stratum="stratum", row=pl.int_range(pl.len())
+    ).filter(rows.usable)
     if curves is None or curves.is_empty():
-        raise DataError("This result holds no baseline hazard: one needs five events, and none travels by file. Use relative_risk.")
-    index = curves.with_row_index().group_by(KEYS, maintain_order=True).agg(start=pl.col("index").first(), end=pl.col("index").last() + 1)
+        raise DataError(
+            "This result holds no baseline hazard: one needs five events, and none travels by file. Use relative_risk."
+        )
+    index = (
+        curves.with_row_index()
+        .group_by(KEYS, maintain_order=True)
+        .agg(start=pl.col("index").first(), end=pl.col("index").last() + 1)
+    )
     found = wanted.join(index.with_row_index("curve"), on=KEYS, how="left")
     if len(lacking := found.filter(pl.col("curve").is_null())):
         raise DataError(
-            f"There is no baseline hazard for {len(lacking.unique(KEYS))} of the sites or strata in this data. Include the site "
-            f"and strata columns, or borrow a site's baseline with baseline=, from {listing(curves['site'].unique().sort())}."
+            f"There is no baseline hazard for {len(lacking.unique(KEYS))} of the sites or strata in this data. "
+            "Include the site "
+            "and strata columns, or borrow a site's baseline with baseline=, from "
+            f"{listing(curves['site'].unique().sort())}."
         )
     time, hazard, reference = (curves[name].to_numpy() for name in ("time", "cumulative_hazard", "linear_predictor"))
     used, which = np.unique(found["curve"].to_numpy(), return_inverse=True)
     baseline, spans = np.empty((len(used), len(times))), index.select("start", "end").to_numpy()[used]
     for k, (start, end) in enumerate(spans):
         if exact:
-            baseline[k] = np.append(0, hazard[start:end])[np.searchsorted(time[start:end], times * (1 + 1e-12), side="right")]
+            baseline[k] = np.append(0, hazard[start:end])[
+                np.searchsorted(time[start:end], times * (1 + 1e-12), side="right")
+            ]
         else:
             baseline[k] = np.interp(times, time[start:end], hazard[start:end])
     result, row = np.zeros((len(eta), len(times))), found["row"].to_numpy()
@@ -85,8 +115,11 @@ def ranking_scores(rows: NewRows, eta: Array, *, efron: bool) -> dict[str, Any]:
     """Concordance and the partial-likelihood deviance, within the new rows' own sites and strata."""
     stratum = codes(rows.values["site"].fill_null("") + "\0" + rows.values["stratum"])
     centred = eta - (np.bincount(stratum, eta) / np.bincount(stratum))[stratum]
-    times = {name: rows.column(name) for name in ("t_entry", "t_exit") if name in rows.values.columns}
-    cox = CoxRows(Block(np.empty((len(eta), 0)), rows.column("y"), rows.column("w"), centred, stratum, stratum, True, times), efron)
+    times: dict[str, Array] = {name: rows.column(name) for name in ("t_entry", "t_exit") if name in rows.values.columns}
+    cox = CoxRows(
+        Block(np.empty((len(eta), 0)), rows.column("y"), rows.column("w"), centred, stratum, stratum, True, times),
+        efron,
+    )
     return {
         "n": len(eta),
         "events": int(rows.column("y").sum()),

@@ -24,7 +24,9 @@ def summary_text(result: Result) -> str:
     lines += [NOT_CONVERGED] * (not getattr(result, "converged", True))
     blocks = ["\n".join(map(_wrapped, lines))]
     for section in result.sections():
-        blocks.append("\n".join(filter(None, [section.title, table_text(section.table, MOST_ROWS), _wrapped(section.note)])))
+        blocks.append(
+            "\n".join(filter(None, [section.title, table_text(section.table, MOST_ROWS), _wrapped(section.note)]))
+        )
     if result.warnings:
         blocks.append("\n".join(_wrapped(f"Warning: {warning}") for warning in result.warnings))
     return "\n\n".join(blocks)
@@ -33,9 +35,19 @@ def summary_text(result: Result) -> str:
 def table_text(frame: pl.DataFrame, most: int, *, exact: bool = False) -> str:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for name, dtype in frame.schema.items():
-        table.add_column(Text(inert(name)), justify="right" if dtype.is_numeric() else "left", overflow="fold", no_wrap=dtype.is_numeric() and frame.width < 9)
+        table.add_column(
+            Text(inert(name)),
+            justify="right" if dtype.is_numeric() else "left",
+            overflow="fold",
+            no_wrap=dtype.is_numeric() and frame.width < 9,
+        )
     for row in frame.head(most).iter_rows():
-        table.add_row(*(Text(inert(("" if v is None else str(v)) if exact else cell_text(name, v))) for name, v in zip(frame.columns, row)))
+        table.add_row(
+            *(
+                Text(inert(("" if v is None else str(v)) if exact else cell_text(name, v)))
+                for name, v in zip(frame.columns, row)
+            )
+        )
     output = io.StringIO()
     Console(file=output, width=WIDTH, color_system=None, force_jupyter=False).print(table)
     lines = [line.rstrip() for line in output.getvalue().splitlines()]
@@ -50,7 +62,13 @@ def cell_text(column: str, value: Any) -> str:
     if isinstance(value, float):
         if column.endswith("p_value"):
             return f"{value:.4f}" if value >= 1e-4 else "<0.0001"
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.1f}" if 1e3 <= abs(value) < 1e4 else f"{value:.4g}"
+        return (
+            f"{value:,.0f}"
+            if 1e4 <= abs(value) < 1e7
+            else f"{value:.1f}"
+            if 1e3 <= abs(value) < 1e4
+            else f"{value:.4g}"
+        )
     return f"{value:,}" if isinstance(value, int) and not isinstance(value, bool) else str(value)
 
 
@@ -60,4 +78,8 @@ def inert(text: str) -> str:
 
 
 def _wrapped(text: str) -> str:
-    return textwrap.fill(textwrap.shorten(inert(text), 1_000, placeholder=" ...") if len(text) > 1_000 else inert(text), WIDTH, subsequent_indent="  ")
+    return textwrap.fill(
+        textwrap.shorten(inert(text), 1_000, placeholder=" ...") if len(text) > 1_000 else inert(text),
+        WIDTH,
+        subsequent_indent="  ",
+    )

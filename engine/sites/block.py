@@ -34,7 +34,9 @@ class Block:
         return replace(self, **arrays, extra={name: values[rows] for name, values in self.extra.items()})
 
 
-def fetch_rows(door: Door, rows: Rows, *, only: str | None = "1 = 1", also: dict[str, str] | None = None) -> pl.DataFrame:
+def fetch_rows(
+    door: Door, rows: Rows, *, only: str | None = "1 = 1", also: dict[str, str] | None = None
+) -> pl.DataFrame:
     """The site, state and values of the used rows that meet `only`, or with None of every row.
 
     What lies in memory just as it is needed goes around SQL.
@@ -42,7 +44,11 @@ def fetch_rows(door: Door, rows: Rows, *, only: str | None = "1 = 1", also: dict
     frame, columns = rows.table.frame, rows.table.columns
     around = dict(rows.direct)
     if frame is not None:
-        around |= {alias: v for alias, v in rows.computed.items() if alias in rows.roles and isinstance(v, str) and columns[v].clean}
+        around |= {
+            alias: v
+            for alias, v in rows.computed.items()
+            if alias in rows.roles and isinstance(v, str) and columns[v].clean
+        }
     inputs = rows.inputs({alias: sql for alias, sql in rows.values.items() if alias not in around} | (also or {}))
     wanted = f"state = {RowState.USED:d} AND {only}" if only else "1 = 1"
     select = f"SELECT * FROM inputs WHERE {wanted}" if frame is None else f"SELECT *, {wanted} AS wanted FROM inputs"
@@ -56,11 +62,18 @@ def fetch_rows(door: Door, rows: Rows, *, only: str | None = "1 = 1", also: dict
 
 def design_matrix(rows: Rows, fetched: pl.DataFrame) -> Array:
     def product(factors: tuple[Factor, ...]) -> Any:
-        values = [pl.col(rows.factor_alias(f)) if f.level is None else pl.col(rows.alias[f.variable]) == f.level for f in factors]
+        values = [
+            pl.col(rows.factor_alias(f)) if f.level is None else pl.col(rows.alias[f.variable]) == f.level
+            for f in factors
+        ]
         return math.prod((value.cast(pl.Float64) for value in values[1:]), start=values[0].cast(pl.Float64))
 
     def value(column: DesignColumn) -> Any:
-        return pl.sum_horizontal(c * product(factors) for c, factors in column.parts) if column.parts else product(column.factors)
+        return (
+            pl.sum_horizontal(c * product(factors) for c, factors in column.parts)
+            if column.parts
+            else product(column.factors)
+        )
 
     columns = rows.design.columns
     if not columns:
@@ -68,7 +81,9 @@ def design_matrix(rows: Rows, fetched: pl.DataFrame) -> Array:
     # A plain number is taken as it is, once: 10,000 expressions would cost more than the fit.
     fixed = len(rows.design.fixed)
     plain = [j < fixed and len(c.factors) == 1 and c.factors[0].level is None for j, c in enumerate(columns)]
-    made = fetched.hstack(fetched.select(value(c).alias(f"x{j}") for j, c in enumerate(columns) if not plain[j]).get_columns())
+    made = fetched.hstack(
+        fetched.select(value(c).alias(f"x{j}") for j, c in enumerate(columns) if not plain[j]).get_columns()
+    )
     picked = made[[rows.alias[c.factors[0].variable] if plain[j] else f"x{j}" for j, c in enumerate(columns)]]
     # One DOUBLE among them makes polars convert them all, in one pass.
     return picked.replace_column(0, picked.to_series().cast(pl.Float64)).to_numpy(order="c", writable=True)
@@ -95,7 +110,9 @@ def block_of(rows: Rows, fetched: pl.DataFrame, site_keys: Sequence[Any]) -> tup
     if isinstance(folds := rows.design.model.folds, str):
         extra["fold"] = fetched[rows.alias[folds]].to_numpy()
     shift = sum((numbers(alias, 0) for alias in rows.roles if alias.startswith("o")), np.zeros(len(fetched)))
-    return Block(design_matrix(rows, fetched), numbers("y", 0), numbers("w", 1), shift, site, stratum, "w" in fetched, extra), strata
+    return Block(
+        design_matrix(rows, fetched), numbers("y", 0), numbers("w", 1), shift, site, stratum, "w" in fetched, extra
+    ), strata
 
 
 def stratum_names(rows: Rows, keys: pl.DataFrame) -> pl.Series:
@@ -130,4 +147,6 @@ def _index(values: pl.Series, keys: Sequence[Any]) -> Array:
         return np.zeros(len(values), np.uint8)
     if isinstance(keys[0], str):
         return values.cast(pl.String).cast(pl.Enum(keys)).to_physical().to_numpy()
-    return values.replace_strict(keys, range(len(keys)), return_dtype=pl.UInt16 if len(keys) < 2**16 else pl.UInt32).to_numpy()
+    return values.replace_strict(
+        keys, range(len(keys)), return_dtype=pl.UInt16 if len(keys) < 2**16 else pl.UInt32
+    ).to_numpy()

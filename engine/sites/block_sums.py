@@ -65,9 +65,17 @@ class BlockSums:
         for key, asked in points.items():
             if (rows := self.part(*key)) is None:
                 continue
-            for batch in np.array_split(asked, min(len(asked), 1 + len(asked) * len(rows.block) * (1 + question.order // 2) // _AT_ONCE)):
+            for batch in np.array_split(
+                asked, min(len(asked), 1 + len(asked) * len(rows.block) * (1 + question.order // 2) // _AT_ONCE)
+            ):
                 if isinstance(rows, CoxRows):
-                    sums = rows.derivatives(at[batch], question.order, time_power=question.time_power, time_centre=question.time_centre, martingale=question.martingale)
+                    sums = rows.derivatives(
+                        at[batch],
+                        question.order,
+                        time_power=question.time_power,
+                        time_centre=question.time_centre,
+                        martingale=question.martingale,
+                    )
                 else:
                     sums = rows.derivatives(at[batch] @ change.T, question.order)
                 for whole, part in zip((value, score, information)[: question.order + 1], sums):
@@ -80,11 +88,19 @@ class BlockSums:
         if not isinstance(rows, CoxRows):
             m, k = len(question.at), len(self.design.columns) if question.everywhere else len(question.columns)
             shapes = [(m,), (m, k), (m, k) if question.everywhere else (m, k, k)]
-            return Derivatives(self.design.fingerprint, question.at, *(np.zeros(s if i <= question.order else 0) for i, s in enumerate(shapes)))
+            return Derivatives(
+                self.design.fingerprint,
+                question.at,
+                *(np.zeros(s if i <= question.order else 0) for i, s in enumerate(shapes)),
+            )
         if self._narrow[:2] != key:
             self._narrow = (*key, rows.block.x.take(question.columns, axis=1))
         x = self._narrow[2]
-        sums = rows.everywhere(question.at, x, question.order) if question.everywhere else rows.derivatives(question.at, question.order, x)
+        sums = (
+            rows.everywhere(question.at, x, question.order)
+            if question.everywhere
+            else rows.derivatives(question.at, question.order, x)
+        )
         return Derivatives(self.design.fingerprint, question.at, *sums)
 
     def meat(self, question: AskMeat) -> Total:
@@ -124,7 +140,9 @@ class BlockSums:
         sets, hazards = rows.sets, rows.sets.hazards(rows.predictor(at[None]), curvature=False)
         slots = np.flatnonzero(sets.deaths)
         stratum = np.searchsorted(sets.starts, slots, side="right") - 1
-        names = pl.DataFrame({"site": [self.sites[k] for k, _ in self.strata], "stratum": [name for _, name in self.strata]})
+        names = pl.DataFrame(
+            {"site": [self.sites[k] for k, _ in self.strata], "stratum": [name for _, name in self.strata]}
+        )
         return names[stratum].with_columns(
             time=sets.time[slots],
             cumulative_hazard=sets.running(hazards.a0)[slots, 0],
@@ -182,8 +200,12 @@ class BlockSums:
         for piece in pieces(len(block), block.x.shape[1] // 8):
             deviations = block.x[piece] - own.take(group[piece], axis=0)
             block.x[piece] = deviations if cox else block.x[piece] - self.centre
-            squares[:, :-2] += by_group(block.site[piece], len(self.sites), block.w[piece]) @ np.square(deviations, out=deviations)
-        squares[:, -2:] += by_group(block.site, len(self.sites), block.w) @ (last - means[:, -2:].take(group, axis=0)) ** 2
+            squares[:, :-2] += by_group(block.site[piece], len(self.sites), block.w[piece]) @ np.square(
+                deviations, out=deviations
+            )
+        squares[:, -2:] += (
+            by_group(block.site, len(self.sites), block.w) @ (last - means[:, -2:].take(group, axis=0)) ** 2
+        )
         if cox:
             self.shift_centre = totals @ block.shift / weight
             self.block = replace(block, shift=block.shift - self.shift_centre.take(group))

@@ -46,15 +46,21 @@ def take_census(door: Door, rows: Rows, name_of: Callable[[Any], str]) -> Census
     lacking: dict[Any, list[int]] = {}
     if tally[RowState.INCOMPLETE.name].sum() or rows.design.model.family == "counts":
         flags = {f"m{j}": flag(condition) for j, condition in enumerate(rows.missing.values())}
-        lacking = {key: counts for key, *counts in _tally(door, rows.inputs(flags), [f"{m} = 1" for m in flags]).iter_rows()}
-    counts, keys = [], {}
+        lacking = {
+            key: counts for key, *counts in _tally(door, rows.inputs(flags), [f"{m} = 1" for m in flags]).iter_rows()
+        }
+    counts, keys = [], dict[str, Any]()
     for site in tally.iter_rows(named=True):
         name = UNKNOWN_SITE if site["site"] is None else name_of(site["site"])
-        dropped: dict[str, int | None] = {column: n for column, n in zip(rows.missing, lacking.get(site["site"], ())) if n}
+        dropped: dict[str, int | None] = {
+            column: n for column, n in zip(rows.missing, lacking.get(site["site"], ())) if n
+        }
         for state, cause in _causes(rows).items():
             dropped |= {cause: site[state.name]} if site[state.name] else {}
         n = site[RowState.USED.name]
-        counts.append(SiteCount(name, n, site.get("people"), site.get("events"), dropped, bool(site.get("fractional_weights"))))
+        counts.append(
+            SiteCount(name, n, site.get("people"), site.get("events"), dropped, bool(site.get("fractional_weights")))
+        )
         keys |= {name: site["site"]} if n else {}
     whole_times = "fractional_times" not in conditions or not tally["fractional_times"].sum()
     return Census(sorted(counts, key=lambda count: count.site), dict(sorted(keys.items())), whole_times)
@@ -102,10 +108,18 @@ def _refuse(door: Door, rows: Rows, faults: dict[tuple[str, str], str], name_of:
     (alias, kind), counted = next((fault, f"n{j}") for j, fault in enumerate(faults) if tally[f"n{j}"].sum())
     label, expression = rows.label(alias), rows.computed[alias]
     sites = sorted(name_of(key) for key in tally.filter(pl.col(counted) > 0)["site"])
-    where = f"at site{'s' * (len(sites) > 1)} {listing(sites, most=3)}" if rows.site != "0" and all(sites) else f"in {door.label}"
+    where = (
+        f"at site{'s' * (len(sites) > 1)} {listing(sites, most=3)}"
+        if rows.site != "0" and all(sites)
+        else f"in {door.label}"
+    )
     subject = f'{"Column" if isinstance(expression, str) else "The value of"} "{label}" {where}'
     many = f"{few(float(tally[counted].sum()))} rows"
-    held = common_values(value_counts(door, rows.table, [label], complete=False)[label]) if kind in ("level", "event") and isinstance(expression, str) else []
+    held = (
+        common_values(value_counts(door, rows.table, [label], complete=False)[label])
+        if kind in ("level", "event") and isinstance(expression, str)
+        else []
+    )
     if kind == "level":
         levels = rows.design.categories[label]
         others = [value for value in held if value not in levels]
@@ -114,19 +128,33 @@ def _refuse(door: Door, rows: Rows, faults: dict[tuple[str, str], str], name_of:
             f"{': ' + listing(others, most=3) if others else ''}. Add it to the levels, or recode it."
         )
     if kind == "event":
-        holds = f"holds {listing(held, most=4)}".replace('"', "") if 0 < len(held) <= 4 and set(held) - {"0", "1"} else "holds other values"
+        holds = (
+            f"holds {listing(held, most=4)}".replace('"', "")
+            if 0 < len(held) <= 4 and set(held) - {"0", "1"}
+            else "holds other values"
+        )
         code = held[-1] if 0 < len(held) <= 4 and held[-1] not in ("0", "1") else "2"
-        written = f"Surv({rows.label('t_exit')}, {label} == {code})" if "t_exit" in rows.values else f"I({label} == {code})"
+        written = (
+            f"Surv({rows.label('t_exit')}, {label} == {code})" if "t_exit" in rows.values else f"I({label} == {code})"
+        )
         raise DataError(f"{subject} {holds}, but an event must be 0 or 1. If {code} means the event, write {written}.")
     raise DataError(
         {
-            "infinite": f"{subject} is infinite or undefined in {many}. Mend those values, or empty them to drop the rows.",
-            "negative": f"{subject} is negative in {many}, but {'a weight' if alias == 'w' else 'a time'} cannot be. Mend or remove those rows.",
-            "count": f"{subject} is negative or fractional in {many}, but a Poisson outcome is a count. For a rate, add offset(log(time)).",
+            "infinite": f"{subject} is infinite or undefined in {many}. "
+            "Mend those values, or empty them to drop the rows.",
+            "negative": f"{subject} is negative in {many}, but {'a weight' if alias == 'w' else 'a time'} cannot be. "
+            "Mend or remove those rows.",
+            "count": f"{subject} is negative or fractional in {many}, but a Poisson outcome is a count. "
+            "For a rate, add offset(log(time)).",
         }[kind]
     )
 
 
 def _tally(door: Door, inputs: str, conditions: Sequence[str], *, people: bool = False) -> pl.DataFrame:
-    tally = door.fetch("counting the rows", render("aggregates/tally", inputs=inputs, conditions=conditions, people=people))
-    return tally.with_columns(pl.exclude("site").cast(pl.Int64), pl.col("site").fill_nan(None) if tally["site"].dtype.is_float() else pl.col("site"))
+    tally = door.fetch(
+        "counting the rows", render("aggregates/tally", inputs=inputs, conditions=conditions, people=people)
+    )
+    return tally.with_columns(
+        pl.exclude("site").cast(pl.Int64),
+        pl.col("site").fill_nan(None) if tally["site"].dtype.is_float() else pl.col("site"),
+    )

@@ -46,9 +46,13 @@ def open_columns(session: Session, model: Model, *, site_optional: bool) -> tupl
         _check_names(design, present)
     uses = uses_of(design, outcome=True)
     optional = [PERSON] * (PERSON not in uses) + [model.site or ""] * site_optional + list(model.variables)
-    table = session.open(({PERSON: "label"} if present else {}) | uses, optional)
+    if present:
+        uses.setdefault(PERSON, "label")
+    table = session.open(uses, optional)
     if not table.columns:
-        raise DataError(f"{session.door.label} has none of the diagram's variables. Its columns are {listing(present)}.")
+        raise DataError(
+            f"{session.door.label} has none of the diagram's variables. Its columns are {listing(present)}."
+        )
     return table, design
 
 
@@ -58,11 +62,17 @@ def uses_of(design: Design, *, outcome: bool) -> dict[str, Use]:
     if model.formula:
         expressions += [*design.formula.offsets, *(design.formula.roles.values() if outcome else ())]
         labels += design.formula.strata * outcome
-    uses: dict[str, Use] = dict.fromkeys(columns_of(expressions + ([model.weights] if outcome and model.weights else [])), "any")
+    uses: dict[str, Use] = dict.fromkeys(
+        columns_of(expressions + ([model.weights] if outcome and model.weights else [])), "any"
+    )
     for name in filter(None, labels):
         uses.setdefault(name, "any" if name in model.bins or name in model.levels else "label")
     for name, levels in {**design.categories, **model.levels}.items():
-        if name in uses and name not in model.bins and not all(re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?|true|false", level) for level in levels):
+        if (
+            name in uses
+            and name not in model.bins
+            and not all(re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?|true|false", level) for level in levels)
+        ):
             uses[name] = "label"
     return uses
 
@@ -73,7 +83,9 @@ def _check_names(design: Design, present: Sequence[str]) -> None:
     used = uses_of(design, outcome=True)
     for name in (*model.levels, *model.bins):
         if name not in used and name not in present:
-            raise StudyError(f'Levels or bins are given for "{name}", which is no column. {suggestion(name, [*present, *used])}')
+            raise StudyError(
+                f'Levels or bins are given for "{name}", which is no column. {suggestion(name, [*present, *used])}'
+            )
     known = {loose(name) for name in present} if model.scores else set()
     for term in (term for score in model.scores if isinstance(score, dict) for term in score):
         for name in columns_of(variable for variable, _ in term_parts(term, design.dot)):
@@ -87,7 +99,11 @@ def _check_names(design: Design, present: Sequence[str]) -> None:
 def describe(door: Door, table: Table, design: Design) -> Description:
     model, columns = design.model, table.columns
     network = model.family == "counts"
-    factors = {*model.factors, *(design.formula.factors if model.formula else ()), *([model.folds] if model.folds else [])}
+    factors = {
+        *model.factors,
+        *(design.formula.factors if model.formula else ()),
+        *([model.folds] if model.folds else []),
+    }
     undeclared = [
         name
         for name in design.variables
@@ -95,21 +111,31 @@ def describe(door: Door, table: Table, design: Design) -> Description:
         if (network or name in factors or columns[name].kind == "text") and name not in model.scores
     ]
     counted = value_counts(door, table, undeclared, complete=not network)
-    found = {name: _levels(name, counted[name], door.label, text=columns[name].kind == "text", states=network and name not in factors) for name in undeclared}
+    found = {
+        name: _levels(
+            name, counted[name], door.label, text=columns[name].kind == "text", states=network and name not in factors
+        )
+        for name in undeclared
+    }
     absent = [name for name in model.variables if name not in columns]
     return Description(design.dot, found, tuple(absent))
 
 
 def value_counts(door: Door, table: Table, names: Sequence[str], *, complete: bool) -> dict[str, dict[str, int]]:
     """How many rows hold each value, up to the limit on levels. `complete` leaves out rows that a model would drop."""
-    lacking = [is_missing(column) for name, column in table.columns.items() if complete and not column.clean and name != PERSON]
+    lacking = [
+        is_missing(column) for name, column in table.columns.items() if complete and not column.clean and name != PERSON
+    ]
     counted: dict[str, dict[str, int]] = {}
     for start in range(0, len(names), 50):  # Spark takes 64 grouping columns at most
         part = names[start : start + 50]
         values = {f"c{j}": table.columns[name].sql for j, name in enumerate(part)}
         most = (limits.LEVELS.most + 2) * len(part)
         condition = f"NOT ({' OR '.join(lacking)})" if lacking else "1 = 1"
-        rows = door.fetch("finding the levels", render("aggregates/levels", table=table.sql, columns=values, condition=condition, most=most))
+        rows = door.fetch(
+            "finding the levels",
+            render("aggregates/levels", table=table.sql, columns=values, condition=condition, most=most),
+        )
         for alias, name in zip(values, part):
             counted[name] = {level_text(v): n for v, n in rows.select(alias, "n").drop_nulls().iter_rows() if v == v}
     return counted
@@ -134,7 +160,10 @@ def _levels(name: str, counts: dict[str, int], label: str, *, text: bool, states
     if text and sum(numbers.values()) > total / 2 and not all(value.removeprefix("-").isdecimal() for value in counts):
         words = {value: n for value, n in counts.items() if value not in numbers}
         if not words:
-            raise DataError(f'{subject} holds numbers written as text. For decimal commas set decimal=","; remove thousands marks and units. {declare}')
+            raise DataError(
+                f'{subject} holds numbers written as text. For decimal commas set decimal=","; '
+                f"remove thousands marks and units. {declare}"
+            )
         examples = f", such as {listing(common_values(words), most=3)}" if common_values(words) else ""
         raise DataError(
             f"{subject} holds numbers, and words in {few(sum(words.values()))} rows{examples}. "
@@ -152,7 +181,9 @@ def agreed_design(model: Model, descriptions: Sequence[Description]) -> Design:
     """One design for all sites. Undeclared levels are those found at any of them, sorted."""
     dots = [description.dot for description in descriptions]
     if odd := set().union(*dots) - set(dots[0]).intersection(*dots):
-        raise DataError(f'Only some sites have {listing(sorted(odd))}, so "." is ambiguous. Name the columns in the formula.')
+        raise DataError(
+            f'Only some sites have {listing(sorted(odd))}, so "." is ambiguous. Name the columns in the formula.'
+        )
     found: dict[str, set[str]] = {}
     for description in descriptions:
         for name, levels in description.found.items():
@@ -165,6 +196,8 @@ def agreed_design(model: Model, descriptions: Sequence[Description]) -> Design:
     return with_declared(model, dots[0], categories)
 
 
-def with_declared(model: Model, dot: Sequence[str], found: dict[str, tuple[str, ...]], *, agreed: bool = True) -> Design:
+def with_declared(
+    model: Model, dot: Sequence[str], found: dict[str, tuple[str, ...]], *, agreed: bool = True
+) -> Design:
     declared = {**model.levels, **{name: bin_labels(cuts) for name, cuts in model.bins.items()}}
     return Design(model, tuple(dot), {**found, **declared}, frozenset(() if agreed else found))

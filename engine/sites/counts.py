@@ -16,7 +16,7 @@ from .tables import table_shapes
 _SETS = 60  # in one query; Spark takes 64 grouping columns at most
 
 
-def count_tables(door: Door, rows: Rows, census: Census, question: AskCounts) -> Counts:
+def count_tables(door: Door, rows: Rows, census: Census, question: AskCounts, *, people: bool = False) -> Counts:
     cells, first = [], 0
     for variables, shape in zip(question.tables, table_shapes(rows.design, question.tables)):
         steps = [f"{rows.alias[name]} * {math.prod(shape[j + 1 :])}" for j, name in enumerate(variables)]
@@ -24,7 +24,10 @@ def count_tables(door: Door, rows: Rows, census: Census, question: AskCounts) ->
         first += math.prod(shape)
     counts, row_of = np.zeros((len(census.keys), first)), {key: k for k, key in enumerate(census.keys.values())}
     for start in range(0, len(cells), _SETS):
-        found = door.fetch("counting", render("aggregates/counts", inputs=rows.inputs(), cells=cells[start : start + _SETS]))
+        found = door.fetch(
+            "counting",
+            render("aggregates/counts", inputs=rows.inputs(), cells=cells[start : start + _SETS], people=people),
+        )
         found = found.filter(pl.col("cell") >= 0)
         counts[[row_of[key] for key in found["site"]], found["cell"].to_list()] = found["n"].to_list()
     return Counts(rows.design.fingerprint, tuple(census.keys), counts, np.ones(len(counts)))
@@ -36,4 +39,8 @@ def patterns_query(rows: Rows) -> str:
 
 def patterns_from(table: pl.DataFrame, sites: pl.Series, variables: int) -> pl.DataFrame:
     """From the rows of that query: site, each variable's level code (-1 if missing), and n."""
-    return table.select(sites.alias("site"), *(pl.col(f"v{j}").cast(pl.Int16).fill_null(-1) for j in range(variables)), pl.col("n").cast(pl.Float64))
+    return table.select(
+        sites.alias("site"),
+        *(pl.col(f"v{j}").cast(pl.Int16).fill_null(-1) for j in range(variables)),
+        pl.col("n").cast(pl.Float64),
+    )

@@ -18,7 +18,11 @@ class CoxLeaveOut:
         self.block, self.x = block, x
         self.sets = RiskSets(block, efron=False)
         self.observed = block.w * block.y
-        self.first = 1 + (self.sets.starts[np.searchsorted(self.sets.starts, self.sets.exit, side="right") - 1] if self.sets.entry is None else self.sets.entry)
+        self.first = 1 + (
+            self.sets.starts[np.searchsorted(self.sets.starts, self.sets.exit, side="right") - 1]
+            if self.sets.entry is None
+            else self.sets.entry
+        )
         self._weights: dict[int, Array] = {}
 
     def losses(self, theta: Array, inverse: Array, *, martingale: bool, direct: bool) -> Array:
@@ -52,7 +56,9 @@ class CoxLeaveOut:
             if np.abs(without[j]).max(initial=0) * self._reach + np.abs(self._log_weight).max() > BOUND:
                 np.clip(r, -BOUND, BOUND, out=r)
             at_risk = np.maximum(sets.at_risk(np.exp(r, out=r)), 1e-100)
-            total += self.observed[j] @ (np.minimum(own, BOUND) - np.log(self.block.w[j] * at_risk[sets.exit[j], j - start]))
+            total += self.observed[j] @ (
+                np.minimum(own, BOUND) - np.log(self.block.w[j] * at_risk[sets.exit[j], j - start])
+            )
             total += np.vdot(self._others_events(j), np.log(np.maximum(1 - r[j, j - start] / at_risk, 1e-16)))
         return -float(total)
 
@@ -87,7 +93,9 @@ class CoxLeaveOut:
         fails = self.observed[j] * (k == sets.exit[j])
         # A thick set's events are all in the series already, this row's own among them.
         others = sets.death_weight[k] * self._thin[k] - fails
-        return np.asarray(total + others @ np.logaddexp(0, odds) + fails @ (np.logaddexp(0, -odds) + np.log(self.block.w[j, None])))
+        return np.asarray(
+            total + others @ np.logaddexp(0, odds) + fails @ (np.logaddexp(0, -odds) + np.log(self.block.w[j, None]))
+        )
 
     def _from_mean(self, jumps: Array, means: Array) -> Array:
         """Each row less the mean of its risk sets' means, weighted by the hazard's jumps."""

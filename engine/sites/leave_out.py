@@ -31,7 +31,12 @@ class LocalSite:
     def losses(self, theta: Array, outside: Array, *, direct_up_to: int) -> Array:
         """At m fits, given the weighted information (m, q, q) of the external sites."""
         count = self._batches(len(theta))
-        return np.concatenate([self._losses(*some, direct_up_to) for some in zip(np.array_split(theta, count), np.array_split(outside, count))])
+        return np.concatenate(
+            [
+                self._losses(*some, direct_up_to)
+                for some in zip(np.array_split(theta, count), np.array_split(outside, count))
+            ]
+        )
 
     def press_slopes(self, theta: Array, outside: Array) -> tuple[Array, Array]:
         """At one linear fit: PRESS changes by a'dU + ⟨B, dH⟩ when the outside score and information change."""
@@ -47,10 +52,14 @@ class LocalSite:
             return self._cox.losses(theta, inverse, martingale=self.martingale, direct=len(self._x) <= direct_up_to)
         reach, w = np.einsum("mnq,nq->nm", self._x @ inverse, self._x), self.sums.block.w[:, None]
         if rows is None:
-            return np.asarray((w * ((self._y[:, None] - self._x @ theta.T) / np.maximum(1 - w * reach, _LEAST_ROOM)) ** 2).sum(axis=0))
+            return np.asarray(
+                (w * ((self._y[:, None] - self._x @ theta.T) / np.maximum(1 - w * reach, _LEAST_ROOM)) ** 2).sum(axis=0)
+            )
         eta = rows.predictor(theta @ self._to_block.T)
         _, slope, curvature = rows.terms(eta)
-        return np.asarray(-rows.terms(eta - reach * slope / np.maximum(1 - curvature * reach, _LEAST_ROOM))[0].sum(axis=0))
+        return np.asarray(
+            -rows.terms(eta - reach * slope / np.maximum(1 - curvature * reach, _LEAST_ROOM))[0].sum(axis=0)
+        )
 
     def _inverse(self, theta: Array, outside: Array) -> Array:
         if self._rows is None:
@@ -82,7 +91,9 @@ class LocalSite:
     @cached_property
     def _x(self) -> Array:
         x = self.sums.block.x - (self.centre[:-1] if self._rows is None else 0)
-        return np.asarray(x @ self._to_block if isinstance(self._rows, CoxRows) else x @ self._to_block[1:] + self._to_block[0])
+        return np.asarray(
+            x @ self._to_block if isinstance(self._rows, CoxRows) else x @ self._to_block[1:] + self._to_block[0]
+        )
 
     @cached_property
     def _y(self) -> Array:

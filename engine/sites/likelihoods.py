@@ -84,13 +84,24 @@ class CoxRows:
         return np.asarray(eta)
 
     def derivatives(
-        self, at: Array, order: int, x: Array | None = None, *, time_power: int = 0, time_centre: float = 0, martingale: bool = False
+        self,
+        at: Array,
+        order: int,
+        x: Array | None = None,
+        *,
+        time_power: int = 0,
+        time_centre: float = 0,
+        martingale: bool = False,
     ) -> Sums:
         """`x` may be some of the block's columns."""
         sets, x = self.sets, self.block.x if x is None else x
         eta = self.predictor(at, x)
         hazards = sets.hazards(eta, curvature=order == 2)
-        value = np.where(eta.max(axis=0) > BOUND, IMPOSSIBLE, self.observed @ eta - hazards.logs) if eta.max() > BOUND else self.observed @ eta - hazards.logs
+        value = (
+            np.where(eta.max(axis=0) > BOUND, IMPOSSIBLE, self.observed @ eta - hazards.logs)
+            if eta.max() > BOUND
+            else self.observed @ eta - hazards.logs
+        )
         if order == 0:
             return value, NOTHING, NOTHING
         emphasis: Array | float = (sets.time[:, None] - time_centre) ** time_power if time_power else 1.0

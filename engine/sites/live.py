@@ -39,10 +39,17 @@ FRAME_CELLS = 500_000_000  # of a frame, whose rows are in memory already
 NARROW = 6  # columns, up to which one pass of SQL is as quick as BLAS
 
 
+def site_name(key: str | None, value: str | None, key_suffices: bool) -> str:
+    """From a mapping's key, the site column's value, or both."""
+    if key is None or value is None or (key_suffices and key == value):
+        return next(name for name in (value, key, ONLY_SITE) if name is not None)
+    return f"{key}/{value}"
+
+
 class LiveSite:
     def __init__(self, session: Session, key: str | None, model: Model, *, site_optional: bool = False) -> None:
         self.session, self.door, self.key, self.model = session, session.door, key, model
-        self.site_optional = site_optional and key is not None
+        self.site_optional = site_optional and (key is not None or self.door.printing)
         self.table, self._draft = open_columns(session, model, site_optional=self.site_optional)
 
     @cached_property
@@ -57,10 +64,9 @@ class LiveSite:
         return self.census.counts
 
     def name_of(self, value: Any) -> str:
-        if self.model.site not in self.table.columns:
-            return self.key or ONLY_SITE
-        text = level_text(value)
-        return text if self.key is None or (self.site_optional and text == self.key) else f"{self.key}/{text}"
+        return site_name(
+            self.key, level_text(value) if self.model.site in self.table.columns else None, self.site_optional
+        )
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -125,6 +131,13 @@ class LiveSite:
         in_memory = self.table.frame is not None
         fits = self.door.database.in_process and self._cells <= (FRAME_CELLS if in_memory else RESIDENT_CELLS)
         unseen_by_sql = in_memory and len(self.table.columns) > WIDE
-        if unseen_by_sql or self.model.scores or self.model.folds or "resident" in self.__dict__ or (width > WIDE and not one_pass) or (fits and (width > NARROW or not one_pass)):
+        if (
+            unseen_by_sql
+            or self.model.scores
+            or self.model.folds
+            or "resident" in self.__dict__
+            or (width > WIDE and not one_pass)
+            or (fits and (width > NARROW or not one_pass))
+        ):
             return self.resident
         return SqlSums(self.door, self.rows, self.census)

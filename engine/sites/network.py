@@ -66,7 +66,9 @@ class Network:
         descriptions = self._each(live, lambda place: place.description) + (remote.descriptions() if remote else [])
         self.design = design = agreed_design(plan.model, descriptions)
         for name in set(plan.model.variables).intersection(*(d.absent for d in descriptions)):
-            raise DataError(f'No site has the column "{name}". {suggestion(name, live[0].session.columns if live else [])}')
+            raise DataError(
+                f'No site has the column "{name}". {suggestion(name, live[0].session.columns if live else [])}'
+            )
         if not plan.penalized:
             limits.DENSE_COLUMNS.check(len(design.columns), "The design")
         counts = [c for found in self._each(live, lambda place: place.adopt(design)) for c in found]
@@ -117,7 +119,10 @@ class Network:
 
     def attrition(self) -> list[pl.DataFrame]:
         cohorts = [place for place in self._places if place.session.source.rules]
-        own = self._each(cohorts, lambda place: place.session.cohort.attrition.select(pl.lit(place.key or "all").alias("site"), pl.all()))
+        own = self._each(
+            cohorts,
+            lambda place: place.session.cohort.attrition.select(pl.lit(place.key or "all").alias("site"), pl.all()),
+        )
         return own + (self.remote.attrition() if self.remote else [])
 
     def warnings(self) -> list[str]:
@@ -138,13 +143,20 @@ class Network:
                 return cause
         causes = dict.fromkeys(cause for count in self.counts for cause in count.dropped)
         if causes:
-            return f"No row is left after dropping those with missing values or for {listing(causes, last='or')}. Check those columns."
+            return (
+                f"No row is left after dropping those with missing values or for {listing(causes, last='or')}. "
+                "Check those columns."
+            )
         return "The data has no rows. Check the file or the table."
 
     @staticmethod
     def _each(places: Sequence[LiveSite], work: Callable[[LiveSite], T]) -> list[T]:
         """Separate servers work at the same time. DuckDB uses every core for one place already."""
-        servers = {id(getattr(p.door.database, "connection", p.door.database)) for p in places if not p.door.database.in_process}
+        servers = {
+            id(getattr(p.door.database, "connection", p.door.database))
+            for p in places
+            if not p.door.database.in_process
+        }
         if len(servers) < 2 or len(servers) + any(p.door.database.in_process for p in places) < len(places):
             return [work(place) for place in places]
         with ThreadPoolExecutor(min(len(places), 32)) as pool:
@@ -162,7 +174,10 @@ def share_of(question: Question[A_co], sites: Iterable[str]) -> tuple[Question[A
         return question, None
     own = set(sites)
     kept = [i for i, site in enumerate(question.sites) if site in own]
-    return msgspec.structs.replace(question, at=question.at[kept], sites=tuple(question.sites[i] for i in kept)), kept
+    share: Any = AskDerivatives(
+        **{**msgspec.structs.asdict(question), "at": question.at[kept], "sites": tuple(question.sites[i] for i in kept)}
+    )
+    return share, kept
 
 
 def padded(answer: Derivatives | None, kept: list[int], whole: AskDerivatives, design: str) -> Any:

@@ -36,4 +36,13 @@ def own_fits(design: Design, spread: Spread, ask: Callable[[AskDerivatives], Der
     best = maximize(evaluate, tempered.last, size, Effort(tolerance=1e-6)).last
     near = at_points(origin + tempered.estimate @ basis.T, everyone)
     centres = np.repeat(centre[None], len(sites), axis=0)
-    return OwnFits(design.fingerprint, spread.sites, centres, near.at, near.log_likelihood, near.score, near.information, best.log_likelihood)
+    return OwnFits(
+        design.fingerprint,
+        spread.sites,
+        centres,
+        near.at,
+        near.log_likelihood,
+        near.score,
+        near.information,
+        best.log_likelihood,
+    )

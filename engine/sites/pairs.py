@@ -35,7 +35,7 @@ def _compare(key: Array, rank: Array, weight: Array, low: Array, high: Array, mi
     plain = bool(np.all(weight == 1))
 
     def within(weights: Array) -> Array:
-        return np.diff(np.append(0, np.cumsum(weights))[bounds], axis=0)[0]
+        return np.asarray(np.diff(np.append(0, np.cumsum(weights))[bounds], axis=0)[0])
 
     total, lower, zeros = within(weight), np.zeros(len(mine)), np.zeros(len(rank) + 1, np.int32)
     for bit in reversed(range(int(rank.max(initial=0)).bit_length())):

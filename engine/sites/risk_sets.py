@@ -50,7 +50,9 @@ class RiskSets:
         # One denominator for each slot with events or, in Efron's form, for each event.
         repeats = self.deaths if self.tied else np.minimum(self.deaths, 1)
         self.tick = np.repeat(np.arange(self.size, dtype=np.int32), repeats)
-        self.fraction = ((np.arange(len(self.tick)) - (np.cumsum(repeats) - repeats)[self.tick]) / repeats[self.tick])[:, None]
+        self.fraction = ((np.arange(len(self.tick)) - (np.cumsum(repeats) - repeats)[self.tick]) / repeats[self.tick])[
+            :, None
+        ]
         self.mass = self.death_weight[self.tick] / repeats[self.tick]
 
     def hazards(self, eta: Array, *, curvature: bool) -> Hazards:
@@ -84,7 +86,7 @@ class RiskSets:
             total = np.concatenate([cumulative, cumulative - spared]).take(self.cell, axis=0)
         else:
             total = cumulative.take(self.exit, axis=0)
-        return total if self.entry is None else total - cumulative.take(self.entry, axis=0)
+        return np.asarray(total if self.entry is None else total - cumulative.take(self.entry, axis=0))
 
     def column_sums(self, r: Array, x: Array) -> tuple[Array, Array]:
         """Σ r x over each risk set and, with ties, over its failing rows: (T, m, p)."""
@@ -92,10 +94,15 @@ class RiskSets:
 
         def summed(cell: Array, count: int) -> Array:
             cells = (cell[:, None] * m + np.arange(m, dtype=np.int32)).ravel() if m > 1 else cell
-            matrix = sparse.csc_array((r.ravel(), cells, np.arange(0, n * m + 1, m, dtype=np.int32)), shape=(count * m, n))
+            matrix = sparse.csc_array(
+                (r.ravel(), cells, np.arange(0, n * m + 1, m, dtype=np.int32)), shape=(count * m, n)
+            )
             return np.asarray(matrix @ x).reshape(count, m, -1)
 
-        return self._split(summed(self.cell, self.size * (1 + self.tied)), None if self.entry is None else summed(self.entry, self.size))
+        return self._split(
+            summed(self.cell, self.size * (1 + self.tied)),
+            None if self.entry is None else summed(self.entry, self.size),
+        )
 
     def running(self, values: Array, *, backwards: bool = False) -> Array:
         """Running sums within each stratum, in place. One sum over all strata would let a large one swamp the next."""

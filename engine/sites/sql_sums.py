@@ -37,7 +37,13 @@ class SqlSums:
 
     def spread(self) -> Spread:
         moments = self.moments(spread=True)
-        return Spread(self.design, moments.sites, moments.weight, moments.means, np.maximum(np.einsum("kii->ki", moments.scatter), 0))
+        return Spread(
+            self.design,
+            moments.sites,
+            moments.weight,
+            moments.means,
+            np.maximum(np.einsum("kii->ki", moments.scatter), 0),
+        )
 
     def derivatives(self, question: AskDerivatives) -> Derivatives:
         at, width = question.at, question.at.shape[1]
@@ -52,15 +58,24 @@ class SqlSums:
         value = table["ll"].to_numpy() - self._log_factorials(question.sites)
         score = table[[f"u_{j}" for j in range(width)]].to_numpy().reshape(at.shape) if question.order else NOTHING
         information = _symmetric(table, width) if question.order == 2 else NOTHING
-        return Derivatives(self.design, at, *(about_mean(value, score, information) if question.martingale else (value, score, information)))
+        return Derivatives(
+            self.design,
+            at,
+            *(about_mean(value, score, information) if question.martingale else (value, score, information)),
+        )
 
     def meat(self, question: AskMeat) -> Total:
         width = question.at.shape[1]
         steps = render("aggregates/cox_residuals", **self._cox(question.at[0], with_columns=True, with_residuals=True))
-        return Total(self.design, _symmetric(self._sums("summing the score residuals", steps, cross_sums(width), width, {}), width)[0])
+        return Total(
+            self.design,
+            _symmetric(self._sums("summing the score residuals", steps, cross_sums(width), width, {}), width)[0],
+        )
 
     def baseline(self, at: Array) -> pl.DataFrame:
-        table = self.door.fetch("taking the baseline hazard", render("aggregates/baseline", **self._cox(at), most=LONGEST_CURVE))
+        table = self.door.fetch(
+            "taking the baseline hazard", render("aggregates/baseline", **self._cox(at), most=LONGEST_CURVE)
+        )
         names = {key: site for site, key in self.census.keys.items()}
         return pl.DataFrame(
             {
@@ -81,7 +96,11 @@ class SqlSums:
             return render("aggregates/glm", **{**self._shared(at[0]), **glm, **own})
         factor = " * ".join([f"({{0}} - {number(question.time_centre)})"] * question.time_power)
         emphasis = {"emphasis": factor.format} if factor else {}
-        return render("aggregates/cox", **{**self._cox(at[0], with_columns=question.order == 2), **emphasis, **own}, martingale=question.martingale)
+        return render(
+            "aggregates/cox",
+            **{**self._cox(at[0], with_columns=question.order == 2), **emphasis, **own},
+            martingale=question.martingale,
+        )
 
     def _shared(self, at: Array) -> dict[str, Any]:
         limits = {"bound": number(BOUND), "impossible": number(IMPOSSIBLE)}
@@ -113,7 +132,9 @@ class SqlSums:
     @cached_property
     def _log_factorials_by_key(self) -> dict[Any, float]:
         totals: dict[Any, float] = {}
-        for key, y, w in self.door.fetch("counting the outcomes", render("aggregates/outcome_counts", **self.rows.context)).iter_rows():
+        for key, y, w in self.door.fetch(
+            "counting the outcomes", render("aggregates/outcome_counts", **self.rows.context)
+        ).iter_rows():
             totals[key] = totals.get(key, 0) + w * special.gammaln(y + 1)
         return totals
 
@@ -129,7 +150,9 @@ class SqlSums:
             parts.append(table.drop("site")[[row_of[key] for key in keys.values()] or [0]])
         return pl.concat(parts, how="horizontal").cast(pl.Float64).fill_null(0)
 
-    def _streamed(self, step: str, steps: str, sums: dict[str, str], width: int, keys: Mapping[str, Any]) -> pl.DataFrame:
+    def _streamed(
+        self, step: str, steps: str, sums: dict[str, str], width: int, keys: Mapping[str, Any]
+    ) -> pl.DataFrame:
         row_of = {key: row for row, key in enumerate(keys.values())}
         products, vector = np.zeros((len(keys) or 1, width, width)), [f"z{j}" for j in range(width)]
         for batch in self.door.batches(step, f"{steps} SELECT site, h, {', '.join(vector)} FROM terms"):
@@ -144,7 +167,9 @@ class SqlSums:
 def moments_from(table: pl.DataFrame, design: str, sites: Sequence[str], width: int) -> Moments:
     """From the rows that the moments' query returns."""
     near = table[[f"mean_{j}" for j in range(1, width)]].to_numpy()
-    return Moments.from_products(design, sites, table["n"].to_numpy(), table["ll"].to_numpy(), near, _symmetric(table, width))
+    return Moments.from_products(
+        design, sites, table["n"].to_numpy(), table["ll"].to_numpy(), near, _symmetric(table, width)
+    )
 
 
 def _symmetric(table: pl.DataFrame, width: int) -> Array:

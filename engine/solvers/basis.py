@@ -26,7 +26,9 @@ class Basis:
         return np.asarray(self.to_terms @ of_theta @ self.to_terms.T)
 
 
-def choose_basis(gram: Array, positions: Sequence[int], noise: Array, centre: Array | None = None, size: float = 1.0) -> Basis:
+def choose_basis(
+    gram: Array, positions: Sequence[int], noise: Array, centre: Array | None = None, size: float = 1.0
+) -> Basis:
     """A basis of the given positions in which `gram` becomes `size` times the identity.
 
     With `centre`, position 0 is the intercept and `gram` is about that centre. A column whose own entry of `gram`

@@ -28,7 +28,13 @@ class Borrowing:
 
 
 def added(first: Derivatives, second: Derivatives) -> Derivatives:
-    return Derivatives("", first.at, first.log_likelihood + second.log_likelihood, first.score + second.score, first.information + second.information)
+    return Derivatives(
+        "",
+        first.at,
+        first.log_likelihood + second.log_likelihood,
+        first.score + second.score,
+        first.information + second.information,
+    )
 
 
 def slopes_only(expansion: Derivatives) -> Derivatives:
@@ -37,7 +43,9 @@ def slopes_only(expansion: Derivatives) -> Derivatives:
     ratio = column / np.maximum(column[:, :1], 1e-300)
     gain = score[:, 0] ** 2 / np.maximum(2 * column[:, 0], 1e-300)
     information = expansion.information - ratio[:, :, None] * column[:, None, :]
-    return Derivatives(expansion.design, expansion.at, expansion.log_likelihood + gain, score - ratio * score[:, :1], information)
+    return Derivatives(
+        expansion.design, expansion.at, expansion.log_likelihood + gain, score - ratio * score[:, :1], information
+    )
 
 
 def own_intercepts(expansion: Derivatives, theta: Array) -> Array:
@@ -61,6 +69,8 @@ def estimable(basis: Basis, information: Array, size: float) -> tuple[list[int],
     for j in reversed(range(len(values) if flat.size else 0)):
         if np.linalg.matrix_rank(flat[[*dropped, j]], tol=1e-6) > len(dropped):
             dropped.append(j)
-    to_terms = basis.to_terms - basis.to_terms @ flat @ np.linalg.solve(basis.to_terms[dropped] @ flat, basis.to_terms[dropped])
+    to_terms = basis.to_terms - basis.to_terms @ flat @ np.linalg.solve(
+        basis.to_terms[dropped] @ flat, basis.to_terms[dropped]
+    )
     kept = [j for j in range(len(values)) if j not in dropped]
     return kept, to_terms[kept], (vectors[:, informed] / values[informed]) @ vectors[:, informed].T

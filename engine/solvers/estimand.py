@@ -74,7 +74,12 @@ def summed(over: Iterable[str], estimand: Estimand) -> Product:
     for _ in range(len(over)):
         for name in reversed(over):
             holders = [part for part in (*factors, *whole.divisors) if name in free_in(part)]
-            if len(holders) == 1 and holders[0] in factors and isinstance(holders[0], Probability) and holders[0].of == (name,):
+            if (
+                len(holders) == 1
+                and holders[0] in factors
+                and isinstance(holders[0], Probability)
+                and holders[0].of == (name,)
+            ):
                 factors.remove(holders[0])
                 over.remove(name)
     inside = [[part for part in parts if free_in(part).intersection(over)] for parts in (factors, whole.divisors)]
@@ -86,16 +91,25 @@ def written(estimand: Estimand, names: Mapping[str, str], bound: Collection[str]
     """A variable that is summed over while it also has a value outside the sum gets a prime."""
     match estimand:
         case Probability(data, of, given, do):
-            held = [rf"\mathrm{{do}}({', '.join(names[v] for v in do)})" if latex else f"do({', '.join(names[v] for v in do)})"] * bool(do)
+            held = [
+                rf"\mathrm{{do}}({', '.join(names[v] for v in do)})"
+                if latex
+                else f"do({', '.join(names[v] for v in do)})"
+            ] * bool(do)
             conditions = ", ".join([*held, *(names[v] for v in given)])
             star, bar = ("^*", r" \mid ") if latex else ("*", " | ")
-            return f"P{star * (data == 'target')}({', '.join(names[v] for v in of)}{bar * bool(conditions)}{conditions})"
+            return (
+                f"P{star * (data == 'target')}({', '.join(names[v] for v in of)}{bar * bool(conditions)}{conditions})"
+            )
         case Sum(over, of):
             inner = {**names, **{v: names[v] + "'" for v in over if v in bound}}
             body, index = written(of, inner, {*bound, *over}, latex=latex), ", ".join(inner[v] for v in over)
             return rf"\left[\sum_{{{index}}} {body}\right]" if latex else f"[sum over {index} of {body}]"
         case Product(factors, divisors):
-            above, below = (" ".join(written(part, names, bound, latex=latex) for part in parts) or "1" for parts in (factors, divisors))
+            above, below = (
+                " ".join(written(part, names, bound, latex=latex) for part in parts) or "1"
+                for parts in (factors, divisors)
+            )
             return above if not divisors else rf"\frac{{{above}}}{{{below}}}" if latex else f"({above}) / ({below})"
 
 
@@ -107,7 +121,9 @@ def value_of(estimand: Estimand, counts: Mapping[Data, Array], axes: Mapping[str
     with np.errstate(invalid="ignore", divide="ignore"):
         match estimand:
             case Probability(data, of, _, _):
-                joint = counts[data].sum(axis=tuple(k for v, k in axes.items() if v not in free_in(estimand)), keepdims=True)
+                joint = counts[data].sum(
+                    axis=tuple(k for v, k in axes.items() if v not in free_in(estimand)), keepdims=True
+                )
                 return np.asarray(joint / joint.sum(axis=tuple(axes[v] for v in of), keepdims=True))
             case Sum(over, of):
                 return np.asarray(value_of(of, counts, axes).sum(axis=tuple(axes[v] for v in over), keepdims=True))

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import opt_einsum
@@ -17,19 +18,23 @@ Lookup = Callable[[int, tuple[Array, ...], Array], Array]
 _AT_ONCE = 300_000  # rows times cells of the largest product, which then stays in the cache
 
 
-def posteriors(families: Sequence[Family], sizes: Sequence[int], lookup: Lookup, evidence: Array, target: int, *, positive: bool) -> Array:
+def posteriors(
+    families: Sequence[Family], sizes: Sequence[int], lookup: Lookup, evidence: Array, target: int, *, positive: bool
+) -> Array:
     """P(target | each row of evidence): (rows, states), with NaN for a row that is impossible.
 
     Missing evidence is summed out. `positive` says that no table has a zero, so constant factors can be skipped.
     """
     result = np.empty((len(evidence), sizes[target]))
     for rows, seen in _alike(evidence, target):
-        always, ever = seen.all(axis=0), seen.any(axis=0)
+        always, ever = np.asarray(seen.all(axis=0)), np.asarray(seen.any(axis=0))
         relevant = _ancestral(families, [target, *np.flatnonzero(ever)])
         tables = [(v, tuple(u for u in families[v] if not always[u])) for v in relevant]
         tables = [(v, free) for v, free in tables if free or not positive]
         steps, largest = _steps(tuple(free for _, free in tables), tuple(sizes), target)
-        for chunk in np.array_split(rows, 1 + len(rows) // max(_AT_ONCE // largest, min(512, 1 + 4_000_000 // largest))):
+        for chunk in np.array_split(
+            rows, 1 + len(rows) // max(_AT_ONCE // largest, min(512, 1 + 4_000_000 // largest))
+        ):
             states, factors = np.ascontiguousarray(evidence[chunk].T), []
             for v, free in tables:
                 axes = {u: np.arange(sizes[u]).reshape([-1 if u == w else 1 for w in free] + [1]) for u in free}
@@ -61,11 +66,17 @@ def _ancestral(families: Sequence[Family], variables: Sequence[int]) -> list[int
 
 
 @functools.lru_cache(maxsize=256)
-def _steps(factors: tuple[tuple[int, ...], ...], sizes: tuple[int, ...], target: int) -> tuple[list[tuple[int, ...]], int]:
+def _steps(
+    factors: tuple[tuple[int, ...], ...], sizes: tuple[int, ...], target: int
+) -> tuple[list[tuple[int, ...]], int]:
     """The order of the contraction, and the cells of its largest product."""
     symbols = [frozenset(map(opt_einsum.get_symbol, free)) for free in factors]
     named = {opt_einsum.get_symbol(v): size for v, size in enumerate(sizes)}
-    steps = list(opt_einsum.paths.greedy(symbols, frozenset(opt_einsum.get_symbol(target)), named)) if len(factors) > 1 else [(0,)]
+    steps = (
+        list(opt_einsum.paths.greedy(symbols, frozenset(opt_einsum.get_symbol(target)), named))
+        if len(factors) > 1
+        else [(0,)]
+    )
     waiting, largest = [set(free) for free in factors], 1
     for step in steps:
         involved = set().union(*(waiting.pop(i) for i in sorted(step, reverse=True)))
@@ -75,14 +86,16 @@ def _steps(factors: tuple[tuple[int, ...], ...], sizes: tuple[int, ...], target:
     return steps, largest
 
 
-def _contracted(factors: list[tuple[tuple[int, ...], Array, int]], steps: Sequence[tuple[int, ...]], target: int) -> Array:
+def _contracted(
+    factors: list[tuple[tuple[int, ...], Array, int]], steps: Sequence[tuple[int, ...]], target: int
+) -> Array:
     """Each factor is its variables, its values with rows last, and how many tables it holds since it was rescaled."""
     for step in steps:
         taken = [factors.pop(i) for i in sorted(step, reverse=True)]
         needed = {target}.union(*(free for free, _, _ in factors))
         label = {v: k for k, v in enumerate(dict.fromkeys(v for free, _, _ in taken for v in free))}
         kept, depth = tuple(v for v in label if v in needed), sum(count for _, _, count in taken)
-        operands = [part for free, values, _ in taken for part in (values, [*(label[v] for v in free), ...])]
+        operands: list[Any] = [part for free, values, _ in taken for part in (values, [*(label[v] for v in free), ...])]
         values = np.einsum(*operands, [*(label[v] for v in kept), ...])
         if depth > 12:  # hundreds of small probabilities would underflow
             values, depth = values / np.maximum(values.max(axis=tuple(range(len(kept)))), 1e-300), 1

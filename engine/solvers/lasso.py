@@ -34,7 +34,9 @@ class Lasso:
         return (found.at @ tilt - found.log_likelihood) / self.n, (tilt - found.score) / (self.n * scale), curvature
 
     def gradient_everywhere(self, gamma: Array, columns: Array) -> Array:
-        return np.asarray((self.tilt - self.ask(gamma / self.scale[columns], columns, 1, True).score) / (self.n * self.scale))
+        return np.asarray(
+            (self.tilt - self.ask(gamma / self.scale[columns], columns, 1, True).score) / (self.n * self.scale)
+        )
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,9 @@ def _start(problem: Lasso) -> tuple[Array, Array]:
 
 
 def _violation(gamma: Array, gradient: Array, l1: Array) -> Array:
-    return np.where(gamma != 0, np.abs(gradient + l1 * np.sign(gamma)), np.maximum(np.abs(gradient) - l1, 0))
+    return np.asarray(
+        np.where(gamma != 0, np.abs(gradient + l1 * np.sign(gamma)), np.maximum(np.abs(gradient) - l1, 0))
+    )
 
 
 class _WorkingSet:
@@ -160,7 +164,9 @@ class _WorkingSet:
 
 def _first_order(problem: Lasso, columns: Array, start: Array, penalties: Array) -> tuple[Array, Array]:
     """Accelerated proximal gradient steps with restarts, for all penalties at once: a step is two matrix products."""
-    l1, l2 = (np.outer(penalties * share, problem.factor[columns]) for share in (problem.l1_ratio, 1 - problem.l1_ratio))
+    l1, l2 = (
+        np.outer(penalties * share, problem.factor[columns]) for share in (problem.l1_ratio, 1 - problem.l1_ratio)
+    )
     gamma = np.tile(start, (len(penalties), 1))
     ahead, lipschitz, age = gamma.copy(), np.full((len(gamma), 1), 0.05), np.zeros((len(gamma), 1))
     probe, probe_gradient = gamma.copy(), np.zeros_like(gamma)
@@ -171,7 +177,12 @@ def _first_order(problem: Lasso, columns: Array, start: Array, penalties: Array)
         finished = _violation(point, gradient + l2[active] * point, l1[active]).max(axis=1) <= tolerance
         # The curvature seen between the last two points bounds the step from now on.
         moved = np.linalg.norm(point - probe[active], axis=1, keepdims=True)
-        seen = np.linalg.norm(gradient - probe_gradient[active], axis=1, keepdims=True) / np.maximum(moved, 1e-300) * (count > 0) * (moved > 1e-12)
+        seen = (
+            np.linalg.norm(gradient - probe_gradient[active], axis=1, keepdims=True)
+            / np.maximum(moved, 1e-300)
+            * (count > 0)
+            * (moved > 1e-12)
+        )
         steeper = seen > lipschitz[active]
         lipschitz[active] = np.where(steeper, 1.2 * seen, lipschitz[active])
         probe[active], probe_gradient[active] = point, gradient

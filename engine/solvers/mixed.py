@@ -68,7 +68,9 @@ class _Problem:
 
     def _scales(self) -> tuple[Array, Array]:
         n = self.sites.n
-        return self.guess[self.free.nonzero()[0]] / np.sqrt(len(n)), 1 / np.sqrt(n if len(self.variances) > 1 else n.sum()[None])
+        return self.guess[self.free.nonzero()[0]] / np.sqrt(len(n)), 1 / np.sqrt(
+            n if len(self.variances) > 1 else n.sum()[None]
+        )
 
 
 def fit_mixed(
@@ -83,7 +85,9 @@ def fit_mixed(
     """`blocks` holds the random effects' positions (0 is the intercept); `slopes` their indexes by term, for tests."""
     problem, to_effects, unit = _set_up(moments, plain, blocks, reml=reml, site_variances=site_variances)
     vector, deviance = _search(problem)
-    reduced = {"all": list(range(len(problem.free)))} | {t: list(j) for t, j in slopes.items() if len(j) < len(problem.free)}
+    reduced = {"all": list(range(len(problem.free)))} | {
+        t: list(j) for t, j in slopes.items() if len(j) < len(problem.free)
+    }
     nested = {}
     for term, gone in reduced.items():
         free = problem.free.copy()
@@ -155,7 +159,10 @@ def _set_up(
         sites = listing(np.array(moments.sites)[flat | (spare < 1)])
         raise DataError(f"A residual variance cannot be estimated at {sites}: too few rows. Use site_variances=False.")
     if plain.exact or flat.any():
-        raise DataError("The outcome does not vary within sites, beyond what the model explains. Check the outcome and the site column.")
+        raise DataError(
+            "The outcome does not vary within sites, beyond what the model explains. "
+            "Check the outcome and the site column."
+        )
     unit = float(np.sqrt(variances.mean()))
     columns[:, -1] /= unit
     rest[:, -1] /= unit
@@ -206,7 +213,12 @@ def _polish(problem: _Problem, vector: Array) -> tuple[Array, Array, bool]:
 
 def _inverse_curvature(problem: _Problem, vector: Array) -> Array:
     def change(direction: Array) -> Array:
-        return np.asarray(problem.objective(vector + 1e-4 * direction)[1] - problem.objective(vector - 1e-4 * direction)[1]) / 2e-4
+        return (
+            np.asarray(
+                problem.objective(vector + 1e-4 * direction)[1] - problem.objective(vector - 1e-4 * direction)[1]
+            )
+            / 2e-4
+        )
 
     size, entries = len(vector), int(problem.free.sum())
     dense = size if len(problem.variances) <= MANY_VARIANCES else entries
@@ -230,6 +242,8 @@ def _satterthwaite(problem: _Problem, vector: Array, state: State, inverse_curva
     by_factor = 2 * np.einsum("kat,kbt->tab", along_z, along_z) @ factor
     by_site = ((state.whitened[..., :-1] @ contrasts) ** 2).sum(axis=1)
     by_rest = ((problem.sites.rest[:, :-1, :-1] @ contrasts) * contrasts).sum(axis=1)
-    by_variance = (by_site if len(variances) > 1 else by_site.sum(axis=0)) * variances[:, None] + by_rest / variances[:, None]
+    by_variance = (by_site if len(variances) > 1 else by_site.sum(axis=0)) * variances[:, None] + by_rest / variances[
+        :, None
+    ]
     slopes = problem.chain(by_factor, by_variance.T) / np.einsum("tp,pt->t", to_terms, contrasts)[:, None]
     return np.asarray(1 / np.maximum(((slopes @ inverse_curvature) * slopes).sum(axis=1), 1e-12))

@@ -66,4 +66,13 @@ def evaluate(sites: Sites, factor: Array, variances: Array, *, reml: bool) -> St
     by_site = tau * np.einsum("kii->k", by_marginal) + sites.n - r
     by_tau = (by_site if len(variances) > 1 else by_site.sum()) - sites.rest.reshape(-1, k * k) @ q.ravel() / variances
     z_t = sites.z.mT
-    return State(float(deviance), 2 * by_v @ factor, by_tau, beta, covariance, whitened, z_t @ precision @ sites.z, z_t @ whitened)
+    return State(
+        float(deviance),
+        2 * by_v @ factor,
+        by_tau,
+        beta,
+        covariance,
+        whitened,
+        z_t @ precision @ sites.z,
+        z_t @ whitened,
+    )

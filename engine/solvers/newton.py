@@ -34,7 +34,9 @@ class Optimum:
     step: Array
 
     def take(self, which: slice | list[int]) -> "Optimum":
-        return Optimum(self.estimate[which], self.last.take(which), self.converged[which], self.runaway[which], self.step[which])
+        return Optimum(
+            self.estimate[which], self.last.take(which), self.converged[which], self.runaway[which], self.step[which]
+        )
 
     @property
     def log_likelihood(self) -> Array:
@@ -56,7 +58,9 @@ def maximize(
 
     `guessed` says that the information in `first` is only a guess.
     """
-    at, value, score, information = (np.array(a) for a in (first.at, first.log_likelihood, first.score, first.information))
+    at, value, score, information = (
+        np.array(a) for a in (first.at, first.log_likelihood, first.score, first.information)
+    )
     m, q = at.shape
     tilt = np.broadcast_to(tilt, at.shape)
     damping = (ridge + 1e-12 * size) * np.eye(q)  # so that a direction without information gets no step

@@ -16,7 +16,9 @@ class Factor:
     trapped_in: tuple[str, ...] | None  # the larger component that observations cannot separate it from
 
 
-def effect_factors(diagram: Diagram, differs: Collection[str], treatment: Collection[str], outcome: Collection[str]) -> list[Factor]:
+def effect_factors(
+    diagram: Diagram, differs: Collection[str], treatment: Collection[str], outcome: Collection[str]
+) -> list[Factor]:
     """The effect is the product of these, summed over their variables other than the outcome."""
     relevant = diagram.ancestors(outcome, diagram.variables)
     untreated = diagram.ancestors(outcome, set(diagram.variables) - set(treatment))
@@ -30,7 +32,9 @@ def effect_factors(diagram: Diagram, differs: Collection[str], treatment: Collec
             ways, trapped_in = (ways, found) if isinstance(found, tuple) else (ways | {data: found}, None)
         if shared:  # under the treatment, these are components of the graph that remains, so one experiment serves all
             held = diagram.ordered(treatment)
-            ways["experiment"] = product(Probability("experiment", (v,), diagram.conditions(v, untreated), held) for v in component)
+            ways["experiment"] = product(
+                Probability("experiment", (v,), diagram.conditions(v, untreated), held) for v in component
+            )
         factors.append(Factor(component, ways, trapped_in))
     return factors
 
@@ -40,7 +44,9 @@ def effect(diagram: Diagram, factors: Sequence[Factor], chosen: Sequence[Data], 
     return summed(over, product(factor.ways[data] for factor, data in zip(factors, chosen)))
 
 
-def _from_observations(diagram: Diagram, component: tuple[str, ...], relevant: set[str], data: Data) -> Estimand | tuple[str, ...]:
+def _from_observations(
+    diagram: Diagram, component: tuple[str, ...], relevant: set[str], data: Data
+) -> Estimand | tuple[str, ...]:
     """Tian's algorithm. Where it fails, the component in which it got stuck."""
     wanted, within = set(component), diagram.component(component[0], relevant)
     found: Estimand = product(Probability(data, (v,), diagram.conditions(v, relevant)) for v in diagram.ordered(within))
@@ -52,7 +58,9 @@ def _from_observations(diagram: Diagram, component: tuple[str, ...], relevant: s
         within = diagram.component(component[0], ancestral)
         places = [order.index(v) for v in diagram.ordered(within)]
         # The sum over all of an ancestral set is 1, so the first variable needs no divisor.
-        found = product((summed(order[k + 1 :], found) for k in places), (summed(order[k:], found) for k in places if k))
+        found = product(
+            (summed(order[k + 1 :], found) for k in places), (summed(order[k:], found) for k in places if k)
+        )
     # The value cannot depend on other variables that the formula still mentions, so it is averaged over them.
     idle = diagram.ordered(free_in(found) - wanted - diagram.parents(wanted))
     return summed(idle, product([Probability(data, idle), found])) if idle else found

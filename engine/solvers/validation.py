@@ -42,7 +42,9 @@ class Cohort:
 
         evidence = self.patterns[tested]
         evidence[:, list(self.hidden)] = MISSING
-        return posteriors(self.families, [table.shape[-1] for table in self.counts], lookup, evidence, self.outcome, positive=True)
+        return posteriors(
+            self.families, [table.shape[-1] for table in self.counts], lookup, evidence, self.outcome, positive=True
+        )
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,14 @@ def validate(cohort: Cohort, seed: int) -> Validation | None:
     for state in states[1:] if scores.shape[1] == 2 else states:
         ranked = scores[:, state], n * (outcome == state), n * (outcome != state)
         left_one = auc(*ranked) or 0.0
-        figures.append((_pairs_left_out(cohort, state, seed) if any(cohort.own) else left_one, _error(*ranked), left_one, mann_whitney(*ranked)))
+        figures.append(
+            (
+                _pairs_left_out(cohort, state, seed) if any(cohort.own) else left_one,
+                _error(*ranked),
+                left_one,
+                mann_whitney(*ranked),
+            )
+        )
         up, down = (np.append(0, np.cumsum(counts[::-1])) / counts.sum() for counts in by_score(*ranked))
         curves.append(np.interp(ROC_GRID, down, up))
     area, error, left_one, _ = np.mean(figures, axis=0)
@@ -78,7 +87,15 @@ def validate(cohort: Cohort, seed: int) -> Validation | None:
     low, high = special.expit(special.logit(centre) + np.array([-half, half]))
     brier = n @ ((scores - (outcome[:, None] == np.arange(scores.shape[1]))) ** 2).sum(axis=1) / n.sum() / 2
     p_value = min(1.0, len(figures) * min(figure[3] for figure in figures))
-    return Validation(float(area), float(min(low, area)), float(max(high, area)), float(brier), float(left_one), p_value, np.mean(curves, axis=0))
+    return Validation(
+        float(area),
+        float(min(low, area)),
+        float(max(high, area)),
+        float(brier),
+        float(left_one),
+        p_value,
+        np.mean(curves, axis=0),
+    )
 
 
 def _pairs_left_out(cohort: Cohort, state: int, seed: int) -> float:

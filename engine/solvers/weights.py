@@ -107,5 +107,7 @@ def _descend(objective: Objective, start: Array) -> tuple[Array, float]:
         return float(losses[0]), objective.slopes(weights) if objective.slopes else (losses[1:] - losses[0]) / steps
 
     options = {"ftol": 1e-11, "gtol": 1e-4, "maxiter": 200}
-    found = optimize.minimize(value_and_slopes, start, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(start), options=options)  # type: ignore[call-overload]
+    found = optimize.minimize(
+        value_and_slopes, start, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(start), options=options
+    )  # type: ignore[call-overload]
     return found.x, float(found.fun)

@@ -30,7 +30,9 @@ def cdm_use(column: str) -> Use:
     """A column's type in CDM 5.3 and 5.4, whose names follow a pattern."""
     if column.endswith((*_TEXT_IDS, "_source_value", "_name", "_code", "_reason", "_string", "standard_concept")):
         return "label"
-    if column.endswith(("_id", "_id_1", "_id_2", "_of_birth", "_count", "_days", "_separation", "days_supply", "refills")):
+    if column.endswith(
+        ("_id", "_id_1", "_id_2", "_of_birth", "_count", "_days", "_separation", "days_supply", "refills")
+    ):
         return "id"
     return "date" if column.endswith("_date") else "number" if column in _NUMBERS else "any"
 
@@ -46,8 +48,9 @@ class _Tables:
         if table == "concept_ancestor" and not self.door.find(table, schema):
             raise no_descendants(self.door.label, "absent")
         uses = {name: cdm_use(name) for name in columns.values()}
-        absent = ["no_end_date", *(optional if self.door.printing else ())]
-        present = {n: use for n, use in uses.items() if n not in absent or (n != absent[0] and table != "observation")}
+        # Printed SQL cannot look first, so it takes the columns of CDM 5.4.
+        lacking = ["no_end_date", *["operator_concept_id"] * (table == "observation")]
+        present = {name: use for name, use in uses.items() if name not in lacking}
         opened = self.door.open(self.door.require(table, schema), schema, present, optional)
         typed = []
         for alias, name in columns.items():
@@ -75,15 +78,21 @@ class _Tables:
         if self.door.printing:
             return f"SELECT * FROM {self.door.database.quoted(found, schema)}"
         present = [name.lower() for name in self.door.columns(found, schema)]
-        opened = self.door.open(found, schema, {c: cdm_use(c) for c in [c for c in present if c in mentioned] or present[:1]})
-        return f"SELECT {', '.join(f'{c.sql} AS {identifier(n)}' for n, c in opened.columns.items())} FROM {opened.sql} t"
+        opened = self.door.open(
+            found, schema, {c: cdm_use(c) for c in [c for c in present if c in mentioned] or present[:1]}
+        )
+        return (
+            f"SELECT {', '.join(f'{c.sql} AS {identifier(n)}' for n, c in opened.columns.items())} FROM {opened.sql} t"
+        )
 
     def _home(self, table: str, named: str | None, otherwise: str | None) -> str | None:
         """A study file may name only the schemas that the site has opened to it."""
         if named is None:
             return self.schemas.vocabulary if table in _VOCABULARY else otherwise
-        if named not in (self.schemas.cdm, self.schemas.vocabulary, self.schemas.results):
-            raise StudyError(f'The study reads the schema "{named}". To allow that, connect with results_schema="{named}".')
+        if not self.door.printing and named not in (self.schemas.cdm, self.schemas.vocabulary, self.schemas.results):
+            raise StudyError(
+                f'The study reads the schema "{named}". To allow that, connect with results_schema="{named}".'
+            )
         return named
 
 
@@ -105,10 +114,24 @@ class BuiltCohort:
             raise no_descendants(door.label, "empty")
         self.screened = door.keep("building the cohort", self.plan.screened)
         if self.plan.conflicts and not door.printing:
-            sql = render("omop/conflicts", conditions=self.plan.conflicts, screened=self.screened, rules=len(self.plan.steps))
-            for message, found in zip(self.plan.conflicts.values(), door.fetch("checking the variables", sql).row(0)):
+            for message, found in zip(
+                self.plan.conflicts.values(), door.fetch("checking the variables", self._conflicts).row(0)
+            ):
                 if found:
                     raise DataError(f"At {door.label}: {message}")
+
+    @property
+    def objections(self) -> list[str]:
+        """For printed SQL, the conditions under which building the cohort would have been refused."""
+        found = [f"NOT EXISTS ({self.plan.ancestors})"] if self.plan.ancestors else []
+        total = " + ".join(f"conflict_{k}" for k in range(len(self.plan.conflicts)))
+        return found + ([f"(SELECT {total} FROM ({self._conflicts}) c) > 0"] if total else [])
+
+    @property
+    def _conflicts(self) -> str:
+        return render(
+            "omop/conflicts", conditions=self.plan.conflicts, screened=self.screened, rules=len(self.plan.steps)
+        )
 
     @cached_property
     def table(self) -> Table:
@@ -119,14 +142,18 @@ class BuiltCohort:
 
     @cached_property
     def attrition(self) -> pl.DataFrame:
-        counts = self.door.fetch("counting the attrition", render("omop/attrition", screened=self.screened)).cast(pl.Int64)
+        counts = self.door.fetch("counting the attrition", render("omop/attrition", screened=self.screened)).cast(
+            pl.Int64
+        )
 
         def left(column: str, passed: int) -> int:
             return int(counts.filter(pl.col("passed") >= passed)[column].sum())
 
         rows = [("Entries found", left("found", 0), left("people", 0))]
         steps = enumerate(["Each person's first entry", *self.plan.steps])
-        rows += [(step, left("entries", k), left("people", k)) for k, step in steps if k or self.cohort.rules.first_only]
+        rows += [
+            (step, left("entries", k), left("people", k)) for k, step in steps if k or self.cohort.rules.first_only
+        ]
         table = pl.DataFrame(rows, schema={"step": pl.String, "n": pl.Int64, "people": pl.Int64}, orient="row")
         return table.with_columns(dropped=-pl.col("n").diff().fill_null(0))
 
@@ -137,8 +164,13 @@ class BuiltCohort:
         matched = set(self.door.fetch("checking the concepts", self.plan.matched_concepts).iter_rows())
         found = []
         for k, name in enumerate(self.plan.sets):
-            if idle := [m.concept for m in self.cohort.concepts[name] if not m.excluded and (k, m.concept) not in matched]:
-                found.append(f'At {self.door.label}, no record matches {listing(idle)} of the concept set "{name}". Check the ids and the domain.')
+            if idle := [
+                m.concept for m in self.cohort.concepts[name] if not m.excluded and (k, m.concept) not in matched
+            ]:
+                found.append(
+                    f'At {self.door.label}, no record matches {listing(idle)} of the concept set "{name}". '
+                    "Check the ids and the domain."
+                )
         return found
 
     @property
@@ -148,4 +180,7 @@ class BuiltCohort:
         if emptied.is_empty():
             return None
         cause = "no record gives an entry" if len(emptied) == len(self.attrition) else f'no entry passes "{emptied[0]}"'
-        return f'The cohort is empty at {self.door.label}: {cause}. Check the concept ids and the rules with "rowless check".'
+        return (
+            f"The cohort is empty at {self.door.label}: {cause}. "
+            'Check the concept ids and the rules with "rowless check".'
+        )

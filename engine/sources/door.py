@@ -20,6 +20,7 @@ class Door:
         self.database, self.label = database, label
         self.sql: dict[str, str] = {}  # each step's first query
         self.printing = isinstance(database, Printer)
+        self.printed_steps: list[str] = []  # what would have been kept: step_1, step_2, ...
 
     def fetch(self, step: str, sql: str) -> pl.DataFrame:
         with self.step(step):
@@ -34,13 +35,14 @@ class Door:
     def keep(self, step: str, sql: str) -> str:
         """What follows FROM for these rows: a temporary table where one is allowed, else the query itself."""
         if self.printing:
-            return f"({sql})"
+            self.printed_steps.append(sql)
+            return f"step_{len(self.printed_steps)}"
         with self.step(step):
             return self.database.keep(self._translated(step, sql)) or f"({sql})"
 
     def describe(self, step: str, sql: str) -> dict[str, Kind]:
         with self.step(step):
-            return self.database.describe(self._translated("", sql))
+            return {} if self.printing else self.database.describe(self._translated("", sql))
 
     def find(self, table: str, schema: str | None) -> str | None:
         """A table's name as the database spells it."""

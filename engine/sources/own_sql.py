@@ -26,7 +26,12 @@ def qualified(sql: str, door: Door, schemas: Schemas) -> str:
         found = [(name, schema) for schema in homes if (name := door.find(table.name, schema))]
         if table.name.lower() in steps or "start" not in table.this.meta:
             continue
-        if not found and table.name.isidentifier() and door.database.in_process and not table.name.startswith("duckdb_"):
+        if (
+            not found
+            and table.name.isidentifier()
+            and door.database.in_process
+            and not table.name.startswith("duckdb_")
+        ):
             door.require(table.name, schemas.cdm)
         if found:
             start, end = table.this.meta["start"], table.this.meta["end"] + 1

@@ -47,7 +47,9 @@ def connect(
     """
     if decimal is not None:
         one_of("decimal", decimal, (".", ","))
-    reading = Reading(separator, decimal, date_format, encoding, skip, [missing] if isinstance(missing, str) else missing)
+    reading = Reading(
+        separator, decimal, date_format, encoding, skip, [missing] if isinstance(missing, str) else missing
+    )
     try:
         source = place if isinstance(place, Source) else _opened(place, reading, dialect, scratch_schema)
         if vocabulary is not None:
@@ -56,7 +58,9 @@ def connect(
         raise DataError(str(error)) from None
     before = source.schemas
     schemas = Schemas(
-        schema or before.cdm, vocabulary_schema or schema or before.vocabulary, results_schema or schema or before.results
+        schema or before.cdm,
+        vocabulary_schema or schema or before.vocabulary,
+        results_schema or schema or before.results,
     )
     return replace(source, schemas=schemas)
 
@@ -96,12 +100,20 @@ def _opened(place: Place, reading: Reading, dialect: str | None, scratch_schema:
         try:
             from ..adapters.postgres import Postgres
         except ImportError:
-            raise StudyError('PostgreSQL needs the extra "postgres". Install it with: pip install ".[postgres]"') from None
+            raise StudyError(
+                'PostgreSQL needs the extra "postgres". Install it with: pip install ".[postgres]"'
+            ) from None
         given = module == "psycopg"
-        database = Postgres(place, owned=False, scratch_schema=scratch_schema) if given else Postgres.from_url(place, scratch_schema)
+        database = (
+            Postgres(place, owned=False, scratch_schema=scratch_schema)
+            if given
+            else Postgres.from_url(place, scratch_schema)
+        )
         return Source(database, "PostgreSQL", Schemas())
     if isinstance(place, str) and "://" in place:
-        raise StudyError("The only URLs that rowless opens start with postgresql://. For others, pass an open connection.")
+        raise StudyError(
+            "The only URLs that rowless opens start with postgresql://. For others, pass an open connection."
+        )
     if isinstance(place, str | os.PathLike):
         return _at_path(Path(place).expanduser(), reading)
     if isinstance(place, duckdb.DuckDBPyConnection):
@@ -117,7 +129,9 @@ def _opened(place: Place, reading: Reading, dialect: str | None, scratch_schema:
         from ..adapters.dbapi import DbApi
 
         if dialect is None:
-            raise StudyError('Name the SQL that this connection speaks, as in rl.connect(connection, dialect="snowflake").')
+            raise StudyError(
+                'Name the SQL that this connection speaks, as in rl.connect(connection, dialect="snowflake").'
+            )
         return Source(DbApi(place, dialect), f"the {dialect} database", Schemas())
     raise StudyError(f"A {type(place).__name__} is not data. Pass a frame, a file, a folder, a URL or a connection.")
 
@@ -126,7 +140,9 @@ def _frame(place: Place) -> pl.DataFrame | pl.LazyFrame:
     try:
         return place if isinstance(place, pl.DataFrame | pl.LazyFrame) else pl.DataFrame(place)
     except (ImportError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
-        raise DataError(f"The frame cannot be read ({type(error).__name__}). Give each column one type; pandas needs pyarrow.") from None
+        raise DataError(
+            f"The frame cannot be read ({type(error).__name__}). Give each column one type; pandas needs pyarrow."
+        ) from None
 
 
 def _at_path(path: Path, reading: Reading) -> Source:

@@ -99,14 +99,19 @@ class Session:
             present = self.source.database.tables(self.source.schemas.cdm)
         if len(present) != 1:
             raise DataError(
-                f"{self.source.label} holds {len(present)} tables ({listing(sorted(present), most=4)}), but a model needs one. "
+                f"{self.source.label} holds {len(present)} tables ({listing(sorted(present), most=4)}), but a model "
+                "needs one. "
                 'Choose it with source.table("name") or table = "name" in the study file, or define a [cohort].'
             )
         return present[0]
 
     @cached_property
     def columns(self) -> list[str]:
-        return self.source.rules.columns if self.source.rules else self.door.columns(self.table_name, self.source.schemas.cdm)
+        return (
+            self.source.rules.columns
+            if self.source.rules
+            else self.door.columns(self.table_name, self.source.schemas.cdm)
+        )
 
     def open(self, uses: Mapping[str, Use], optional: Sequence[str] = ()) -> Table:
         if not self.source.rules:

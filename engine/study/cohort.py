@@ -1,9 +1,9 @@
 """The cohort rules and variables of a study file. Windows are days from entry, both ends included."""
 
+import datetime
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-import datetime
 from msgspec import Meta, Struct
 
 Domain = Literal["condition", "drug", "procedure", "visit", "measurement", "observation", "device", "death"]
@@ -22,13 +22,17 @@ class DomainTable:
 
 
 DOMAINS: dict[str, DomainTable] = {
-    "condition": DomainTable("condition_occurrence", "condition_concept_id", "condition_start_date", "condition_end_date"),
+    "condition": DomainTable(
+        "condition_occurrence", "condition_concept_id", "condition_start_date", "condition_end_date"
+    ),
     "drug": DomainTable("drug_exposure", "drug_concept_id", "drug_exposure_start_date", "drug_exposure_end_date"),
     "procedure": DomainTable("procedure_occurrence", "procedure_concept_id", "procedure_date", "procedure_end_date"),
     "visit": DomainTable("visit_occurrence", "visit_concept_id", "visit_start_date", "visit_end_date"),
     "measurement": DomainTable("measurement", "measurement_concept_id", "measurement_date"),
     "observation": DomainTable("observation", "observation_concept_id", "observation_date"),
-    "device": DomainTable("device_exposure", "device_concept_id", "device_exposure_start_date", "device_exposure_end_date"),
+    "device": DomainTable(
+        "device_exposure", "device_concept_id", "device_exposure_start_date", "device_exposure_end_date"
+    ),
     "death": DomainTable("death", "cause_concept_id", "death_date"),
     "cohort": DomainTable("cohort", "cohort_definition_id", "cohort_start_date", "cohort_end_date"),
 }
@@ -45,7 +49,7 @@ class ConceptSet(Strict, frozen=True):
     atlas: str | None = None  # a concept set exported from ATLAS, in place of the above
 
 
-class Member(Struct, frozen=True):
+class Member(Struct, frozen=True, omit_defaults=True):
     """One line of a concept set."""
 
     concept: int

@@ -158,7 +158,11 @@ class Design:
                 raise StudyError(f'The external term "{term}" matches no column. {suggestion(term, known)}')
             else:
                 factors.append(Factor(variable, None if level is None else levels.index(level)))
-        if bare := [f.variable for f in factors if f.level is None and f.variable in self.categories and f.variable not in self.model.bins]:
+        if bare := [
+            f.variable
+            for f in factors
+            if f.level is None and f.variable in self.categories and f.variable not in self.model.bins
+        ]:
             known = [f"{bare[0]}[{level}]" for level in self.categories[str(bare[0])]]
             raise StudyError(f'The external term "{term}" must name a level of "{bare[0]}". {suggestion(term, known)}')
         return tuple(factors)

@@ -44,7 +44,9 @@ def in_causal_order(graph: "nx.DiGraph[str]", names: Sequence[str]) -> list[str]
         return list(nx.lexicographical_topological_sort(graph, key=position.__getitem__))
     except nx.NetworkXUnfeasible:
         cycle = [arc[0] for arc in nx.find_cycle(graph)]
-        raise StudyError(f"The diagram has a cycle: {' -> '.join([*cycle, cycle[0]])}. Remove or reverse one of those arcs.") from None
+        raise StudyError(
+            f"The diagram has a cycle: {' -> '.join([*cycle, cycle[0]])}. Remove or reverse one of those arcs."
+        ) from None
 
 
 def named_in(diagram: Diagram, names: str | Iterable[str], argument: str) -> tuple[str, ...]:
@@ -53,7 +55,9 @@ def named_in(diagram: Diagram, names: str | Iterable[str], argument: str) -> tup
     listed = (names,) if isinstance(names, str) else tuple(dict.fromkeys(map(str, names)))
     for name in listed:
         if name not in diagram.variables:
-            raise StudyError(f'{argument} names "{name}", which is not in the diagram. {suggestion(name, diagram.variables)}')
+            raise StudyError(
+                f'{argument} names "{name}", which is not in the diagram. {suggestion(name, diagram.variables)}'
+            )
     return listed
 
 
@@ -72,7 +76,7 @@ def _statements(text: str, *, loose: bool) -> tuple[list[str], list[tuple[str, s
         if kind == "name" and (group is not None or arrow or loose or not left):
             names[name := value.strip('"`')] = None
             limits.DIAGRAM.check(len(names), "The diagram")
-            right = [name] if group is None else group.append(name)
+            right, group = ([name], None) if group is None else (None, [*group, name])
         elif kind == "brace" and (value == "{") == (group is None):
             right, group = (None, []) if value == "{" else (list(dict.fromkeys(group or ())), None)
         elif kind == "arrow" and left and not arrow and group is None:
@@ -84,11 +88,16 @@ def _statements(text: str, *, loose: bool) -> tuple[list[str], list[tuple[str, s
         elif kind != "comment":
             rest = text[token.start() :].strip()
             raise StudyError(
-                f"The diagram cannot be read at {f'“{rest[:30]}”' if rest else 'its end'}. Write arcs as A -> B or A <-> B, "
+                f"The diagram cannot be read at {f'“{rest[:30]}”' if rest else 'its end'}. "
+                "Write arcs as A -> B or A <-> B, "
                 'end each with ";" or a new line, and put a name with spaces in "quotes".'
             )
         if right is not None:
-            pairs = list(itertools.product(right, left) if arrow == "<-" else itertools.product(left, right)) if arrow else []
+            pairs = (
+                list(itertools.product(right, left) if arrow == "<-" else itertools.product(left, right))
+                if arrow
+                else []
+            )
             (confounded if arrow == "<->" else arcs).extend(pairs)
             limits.COLUMNS.check(len(arcs) + len(confounded), "The diagram")
             left, arrow = right, ""

@@ -54,11 +54,7 @@ class Study:
     table: str | None  # the ready table, where a place holds several
     cohort: Cohort | None
     model: Mapping[str, Any]
-
-    @property
-    def fingerprint(self) -> str:
-        """Of what the study means: comments, layout, the title and the list of sites do not count."""
-        return fingerprint([repr(self.cohort), self.table, self.model])
+    fingerprint: str  # of what the study means: comments, layout, the title and the list of sites do not count
 
     def beside(self, name: str) -> Path:
         return _beside(self.path, name)
@@ -69,7 +65,19 @@ def read_study(path: FilePath) -> Study:
     text = limits.STUDY_FILE.read_text(path)
     try:
         file = convert(tomllib.loads(text), _File, "")
-        return Study(path, text, file.title, file.name or path.stem, file.sites, file.table, _cohort(file, path), file.model)
+        cohort = _cohort(file, path)
+        meaning = [file.cohort, file.variables, file.table, file.model, cohort and [cohort.concepts, cohort.atlas]]
+        return Study(
+            path,
+            text,
+            file.title,
+            file.name or path.stem,
+            file.sites,
+            file.table,
+            cohort,
+            file.model,
+            fingerprint(meaning),
+        )
     except tomllib.TOMLDecodeError as error:
         raise StudyError(f'"{path}" is not valid TOML: {error}. Text goes in straight "quotes".') from None
     except RecursionError:
@@ -87,7 +95,9 @@ def convert(content: Any, kind: type[T], where: str) -> T:
         place = (where + path.rstrip("`")).strip(".") or "the top level"
         owner: Any = Criterion if path and kind is Rules else kind
         if unknown := re.match(r"Object contains unknown field `(.*)`", problem, re.S):
-            raise StudyError(f'"{unknown[1]}" is not a key of {place}. {suggestion(unknown[1], owner.__struct_fields__)}') from None
+            raise StudyError(
+                f'"{unknown[1]}" is not a key of {place}. {suggestion(unknown[1], owner.__struct_fields__)}'
+            ) from None
         if missing := re.match(r"Object missing required field `(.*)`", problem):
             raise StudyError(f'{place} needs the key "{missing[1]}".') from None
         if (value := re.match(r"Invalid enum value '(.*)'", problem, re.S)) and hasattr(owner, "__struct_fields__"):
@@ -134,10 +144,14 @@ class _AtlasItem(msgspec.Struct, rename="camel"):
 
 def _members(name: str, content: Any, path: Path) -> tuple[Member, ...]:
     given = convert(content if isinstance(content, dict) else {"ids": content}, ConceptSet, f"concepts.{name}")
-    members = [Member(id_, given.descendants, excluded=out) for out in (False, True) for id_ in (given.ids, given.exclude)[out]]
+    members = [
+        Member(id_, given.descendants, excluded=out) for out in (False, True) for id_ in (given.ids, given.exclude)[out]
+    ]
     if given.atlas:
         exported = _json(_beside(path, given.atlas))
-        items = convert(exported.get("expression", exported).get("items"), list[_AtlasItem], f'the items of "{given.atlas}"')
+        items = convert(
+            exported.get("expression", exported).get("items"), list[_AtlasItem], f'the items of "{given.atlas}"'
+        )
         members += [Member(i.concept.concept_id, i.include_descendants, i.is_excluded, i.include_mapped) for i in items]
     if all(member.excluded for member in members):
         raise StudyError(f"concepts.{name} includes no concept. List at least one id.")
@@ -161,7 +175,9 @@ def _beside(study: Path, name: str) -> Path:
 def _check(cohort: Cohort) -> None:
     rules = cohort.rules
     if sum(map(bool, (rules.domain, rules.table or rules.id is not None, rules.atlas, rules.sql))) != 1:
-        raise StudyError('[cohort] takes its entries from exactly one of "domain", "table" with "id", "atlas" or "sql".')
+        raise StudyError(
+            '[cohort] takes its entries from exactly one of "domain", "table" with "id", "atlas" or "sql".'
+        )
     if rules.dates and rules.dates[0] > rules.dates[1]:
         raise StudyError("cohort.dates must be [first, last], in that order.")
     if len(set(rules.sets)) < len(rules.sets):
@@ -174,7 +190,9 @@ def _check(cohort: Cohort) -> None:
     names = [name.casefold() for name in cohort.columns]
     if len(set(names)) < len(names) or "" in names:
         twice = max(names, key=names.count)
-        raise StudyError(f'The variables need distinct names, but "{twice}" is taken twice or a name is empty. Rename one.')
+        raise StudyError(
+            f'The variables need distinct names, but "{twice}" is taken twice or a name is empty. Rename one.'
+        )
     for name, variable in cohort.variables.items():
         where = f"variables.{name}"
         if isinstance(variable, Records):
@@ -198,6 +216,8 @@ def _check_records(records: Records, where: str, cohort: Cohort) -> None:
         first, last = records.window if isinstance(records, Criterion) else records.risk
         whole = all(abs(day) == INFINITY or (abs(day) < 1e6 and float(day).is_integer()) for day in (first, last))
         if not whole or not first <= last or first == INFINITY or last == -INFINITY:
-            raise StudyError(f"The window of {where} must be [first, last] in whole days, as in [-365, 0] or [-inf, -1].")
+            raise StudyError(
+                f"The window of {where} must be [first, last] in whole days, as in [-365, 0] or [-inf, -1]."
+            )
         if isinstance(records, TimeToEvent) and first == -INFINITY:
             raise StudyError(f"The risk of {where} needs a first day, as in [1, inf].")

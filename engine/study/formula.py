@@ -103,7 +103,9 @@ class _Algebra:
                 self.strata += map(str, names)
             case Call("(", (Call("|" | "||" as bar, (effects, group)),)):
                 if not isinstance(group, str) or self.group not in (None, group):
-                    raise StudyError("Random effects have one grouping column, the site. Nested or crossed ones need rows.")
+                    raise StudyError(
+                        "Random effects have one grouping column, the site. Nested or crossed ones need rows."
+                    )
                 self.group = group
                 self.random.append((self.model(effects, top=False), bar == "|"))
             case _:
@@ -149,7 +151,9 @@ class _Algebra:
                 self.factors.add(name)
                 return [self.variable(name)]
             case Call("offset" | "strata" | "|" | "||" | "Surv" | "~", _):
-                raise StudyError(f'"{show(node)}" cannot stand there. Add it alone, as in "y ~ x + (1 | site) + offset(o)".')
+                raise StudyError(
+                    f'"{show(node)}" cannot stand there. Add it alone, as in "y ~ x + (1 | site) + offset(o)".'
+                )
             case Call(function, _) if function not in ("-", "^") and columns_in(node):
                 return [self.variable(node)]
         hint = "Column names go in `backticks`." if isinstance(node, Text) else "Put arithmetic inside I()."

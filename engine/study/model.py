@@ -18,7 +18,9 @@ Bins = Mapping[str, Sequence[float]]
 Score = str | dict[str, float]  # an external risk score: a column, or coefficients by term
 
 
-class Model(msgspec.Struct, frozen=True, kw_only=True):
+class Model(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Defaults are left out when it is stored, so a new field changes no earlier fingerprint."""
+
     family: Family
     formula: str = ""
     variables: tuple[str, ...] = ()  # of a network, which has no formula
