@@ -12,7 +12,8 @@ import polars as pl
 
 Kind = Literal["integer", "number", "boolean", "text", "date", "timestamp", "other"]
 # How a caller means to use a column. Files without types are read accordingly; a label keeps its leading zeros.
-Use = Literal["any", "label", "id", "number", "date"]
+# A "term" is "any" column that a model takes just as it is, so that SQL need not see it where it lies in memory.
+Use = Literal["any", "term", "label", "id", "number", "date"]
 
 
 class AdapterError(Exception):
@@ -83,6 +84,7 @@ class Database(ABC):
     dialect: str
     in_process = False  # True where fetching a row moves it nowhere
     most_columns = 1_600  # in one SELECT; PostgreSQL stops at 1,664
+    most_groupings = 60  # in one GROUP BY GROUPING SETS; Spark takes 64 columns at most
 
     def __init__(self) -> None:
         self.cleanup = ExitStack()

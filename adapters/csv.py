@@ -52,7 +52,7 @@ class CsvReader:
         )
         filled = ", ".join(f"c{j}" for j in range(len(uses)))
         rows = f"(SELECT * FROM (SELECT {cells} FROM {self._scan}) WHERE coalesce({filled}) IS NOT NULL)"
-        open_columns = [f"c{j}" for j, use in enumerate(uses.values()) if use == "any"]
+        open_columns = [f"c{j}" for j, use in enumerate(uses.values()) if use in ("any", "term")]
         kinds = self._kinds(database, f"(SELECT * FROM {rows} {sample})", open_columns) if open_columns else {}
         columns = {}
         for j, (name, use) in enumerate(uses.items()):

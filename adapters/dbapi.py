@@ -26,6 +26,7 @@ class DbApi(Database):
     def __init__(self, connection: Any, dialect: str) -> None:
         super().__init__()
         self.connection, self.dialect = connection, dialect
+        self.most_groupings = 1 if dialect in ("sqlite", "mysql") else self.most_groupings
         try:
             Dialect.get_or_raise(dialect)
         except ValueError:

@@ -111,22 +111,22 @@ class DuckDB(Database):
         )
         if len(uses) > WIDE and table.frame is None:
             rows = self.fetch(f"SELECT * FROM {table.sql}").rename(identifier)
-            return self.register(rows[[column.sql for column in table.columns.values()]], list(uses))
+            return self.register(rows[[column.sql for column in table.columns.values()]], uses)
         typed = {
             c: converted(table.columns[c], use, f'Column "{c}" of "{name}"', self.reading) for c, use in uses.items()
         }
         return Table(table.sql, typed, table.frame)
 
-    def register(self, frame: pl.DataFrame, names: list[str]) -> Table:
-        """Show SQL a frame, without copying it. SQL does not see the clean columns of a wide one."""
-        series = frame.get_columns()
+    def register(self, frame: pl.DataFrame, uses: Mapping[str, Use]) -> Table:
+        """Show SQL a frame, without copying it. SQL does not see the clean terms of a wide one."""
+        series, names = frame.get_columns(), list(uses)
         kinds = [_frame_kind(column.dtype.base_type()) for column in series]
         clean = [kind in ("integer", "number") and not column.has_nulls() for kind, column in zip(kinds, series)]
         floats = [j for j, kind in enumerate(kinds) if clean[j] and kind == "number"]
         for j, total in zip(floats, frame[:, floats].sum().row(0) if floats else ()):
             clean[j] = abs(total) < 1e150
         # Positional names, since DuckDB cannot tell "x" from "X".
-        shown = [j for j in range(len(series)) if len(series) <= WIDE or not clean[j] or j == 0]
+        shown = [j for j, use in enumerate(uses.values()) if len(uses) <= WIDE or use != "term" or not clean[j] or j == 0]
         visible = pl.DataFrame({f"c{j}": _plain(series[j]) for j in shown})
         columns = {name: Column(f"c{j}", kinds[j], clean[j]) for j, name in enumerate(names)}
         if names != frame.columns:
@@ -148,10 +148,12 @@ class DuckDB(Database):
 
     def replace_rows(self, schema: str, tables: Mapping[str, pl.DataFrame], column: str, value: str) -> None:
         if self.path:  # which is open for reading only
-            self.close()
-            with closing(DuckDB.from_file(self.path, self.reading, writable=True)) as writable:
-                writable.replace_rows(schema, tables, column, value)
-            self.connection = DuckDB.from_file(self.path, self.reading).connection
+            self.connection.close()
+            try:
+                with closing(DuckDB.from_file(self.path, self.reading, writable=True)) as writable:
+                    writable.replace_rows(schema, tables, column, value)
+            finally:
+                self.connection = DuckDB.from_file(self.path, self.reading).connection
             return
         present = {name: self.columns(name, schema) for name in self.tables(schema) if name.startswith(PREFIX)}
         self.execute("BEGIN")

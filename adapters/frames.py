@@ -19,7 +19,7 @@ class FrameReader:
     def open(self, database: DuckDB, uses: Mapping[str, Use]) -> Table:
         names = list(uses)
         return database.register(
-            self.frame[names] if isinstance(self.frame, pl.DataFrame) else self._collect(names), names
+            self.frame[names] if isinstance(self.frame, pl.DataFrame) else self._collect(names), uses
         )
 
     def relation(self, database: DuckDB) -> str:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .analyses.lmm import lmm
     from .analyses.network import learn_network, read_network
     from .analyses.pda import pda_answer, pda_fit, pda_start
-    from .analyses.run import answer, cohort, run, sql
+    from .analyses.run import answer, cohort, run, to_sql
     from .analyses.transport import transport
     from .results.storage import load
     from .sources.places import configure, connect
@@ -47,7 +47,7 @@ __all__ = [
     "pda_start",
     "read_network",
     "run",
-    "sql",
+    "to_sql",
     "transport",
 ]
 
@@ -56,7 +56,7 @@ _HOMES = {
     **{name: f"analyses.{name}" for name in ("cox", "coxkl", "glm", "identify", "integrate", "lmm", "transport")},
     **dict.fromkeys(("learn_network", "read_network"), "analyses.network"),
     **dict.fromkeys(("pda_answer", "pda_fit", "pda_start"), "analyses.pda"),
-    **dict.fromkeys(("answer", "cohort", "run", "sql"), "analyses.run"),
+    **dict.fromkeys(("answer", "cohort", "run", "to_sql"), "analyses.run"),
     **dict.fromkeys(("configure", "connect"), "sources.places"),
     "load": "results.storage",
     "Source": "sources.source",

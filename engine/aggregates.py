@@ -141,7 +141,7 @@ class Derivatives(Aggregate, frozen=True):
 
     def weighted(self, weights: Array) -> "Derivatives":
         """One sum of the m expansions for each row of `weights`. They must be about one point."""
-        at = np.repeat(self.at[:1], len(weights), axis=0)
+        at = np.repeat(self.at[:1].sum(axis=0, keepdims=True), len(weights), axis=0)
         return Derivatives(
             self.design,
             at,

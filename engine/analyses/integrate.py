@@ -229,8 +229,8 @@ def _result(network: Network, lenders: Lenders, local: str, choice: Choice, sear
         log_likelihood=_local_log_likelihood(lenders, found),
         local=local,
         search=search,
-        loss=final_loss,
-        local_loss=local_loss if fits_alone else None,
+        loss=final_loss if np.isfinite(final_loss) else None,
+        local_loss=local_loss if fits_alone and np.isfinite(local_loss) else None,
         local_coefficients=local_table
         if fits_alone
         else local_table.select("term", *(pl.lit(None, pl.Float64).alias(c) for c in local_table.columns[1:])),

@@ -121,6 +121,7 @@ def pda_answer(folder: FilePath, data: Mapping[str, Place], *, min_cell_count: i
         sums = Gate(place, Plan(model), Policy(min_cell_count)).released(AskMoments(), place.answer(AskMoments()))
     assert isinstance(sums, Moments)
     raw = sums.gram(np.zeros(1))
+    raw[0, 0] = place.census.n
     content = {
         "SiX": raw[:-1, :-1].tolist(),
         "SiXY": raw[:-1, -1:].tolist(),
@@ -155,11 +156,10 @@ def _given(control: _Control, design: Design, folder: FilePath) -> GivenSums:
     n = raw[:, 0, 0]
     moments = Moments.from_products(design.fingerprint, control.sites, n, 0 * n, np.zeros(1), raw)
     # What half a unit in the fourth decimal, and the 15 digits that R prints, can do to each sum of squares.
-    noise = (
-        5e-5 * np.any(raw != raw.round(), axis=1)[:, 1:] * np.all(raw == raw.round(4)) * (1 + 2 * np.abs(moments.means))
-    )
-    noise += 5e-15 * np.einsum("kii->ki", raw)[:, 1:]
-    coarse = noise.sum(axis=0) > 1e-6 * np.abs(np.einsum("kii->i", moments.scatter))
+    squares = np.einsum("kii->ki", raw)[:, 1:]
+    whole = np.all(squares % 1 == 0, axis=0) & squares.any(axis=0)
+    noise = 5e-5 * ~whole * np.all(raw == raw.round(4)) * (1 + 2 * np.abs(moments.means)) + 5e-15 * squares
+    coarse = noise.sum(axis=0) > 1e-5 * np.abs(np.einsum("kii->i", moments.scatter))
     names = [name for name, matters in zip([*design.names, str(control.outcome[0])], coarse) if matters]
     warnings = [
         f"pda's files are rounded to four decimals, which matters for {listing(names)}. "

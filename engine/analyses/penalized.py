@@ -134,7 +134,7 @@ class PenalizedFits:
         return Lasso(ask, n, scale, tilt, factor, self.tuning.l1_ratio, tolerance)
 
     def _summarized(self, fold: int) -> tuple[float, Array, Array, Array]:
-        """Of the rows outside a fold alone, so that nothing of it leaks in: their weight, scales, tilts and screening."""
+        """The weight, scales, tilts and screening of the rows outside a fold, so that nothing of it leaks in."""
         n, scale = float(self.spread.weight.sum()), self.spread.deviation[:-2]
         if fold != NO_FOLD:
             n, _, *rest = np.delete(self._fold_sums, fold, axis=0).sum(axis=0)

@@ -45,7 +45,7 @@ def run(
     """Run a study file and return its result.
 
     With `exchange`, the study's `sites` that have no place in `data` answer by files in that folder, except those in
-    `drop`; `Waiting` is raised until they have. `aggregates` is the output of the query that `sql` writes. `into`
+    `drop`; `Waiting` is raised until they have. `aggregates` is the output of the query that `to_sql` writes. `into`
     names a schema of the study's one database, where the result's tables replace this study's earlier rows.
     """
     read = read_study(study)
@@ -93,7 +93,7 @@ def answer(
         )
 
 
-def sql(
+def to_sql(
     study: FilePath,
     *,
     dialect: str = "duckdb",

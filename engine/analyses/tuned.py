@@ -80,7 +80,7 @@ def tuned_cox(
 
 
 def _usable_folds(network: Network, tuning: Tuning, *, ask: bool = False) -> tuple[int, list[str]]:
-    """The number of folds. Where nothing is tuned they only serve the comparison, which is then left out if they fail."""
+    """The number of folds. Where nothing is tuned they serve only the comparison, which can be left out."""
     design, count = network.design, network.design.fold_count
     problem = None
     if count == 1 or count > network.events > 0:

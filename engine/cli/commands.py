@@ -102,7 +102,7 @@ def sql(given: Namespace) -> int:
         name: getattr(given, name)
         for name in ("dialect", "rows", "table", "schema", "vocabulary_schema", "results_schema")
     }
-    text = studies.sql(given.study, **options)
+    text = studies.to_sql(given.study, **options)
     (say if sys.stdout.isatty() else print)(text)
     return 0
 

@@ -60,7 +60,7 @@ class Gate:
 
     @cached_property
     def digest(self) -> str:
-        """Of the rows, whatever their order. Single precision, since a mean of measurements may differ in its last digit."""
+        """Of the rows in any order. In single precision, since a mean of measurements may vary in its last digit."""
         mixed = np.zeros(1, np.uint64)
         if self.design.model.family != "counts":
             block, times = (

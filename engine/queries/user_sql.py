@@ -14,12 +14,12 @@ from sqlglot.optimizer.scope import traverse_scope
 from ..errors import StudyError, suggestion
 
 # By sqlglot's class names, which cover every spelling of a function.
-_HARMLESS = frozenset(
-    """Abs And Avg Case Cast Ceil Coalesce Concat Count CountIf Date DateAdd DateDiff DateFromParts DateSub DateTrunc
-    Day DenseRank Exists Exp Extract FirstValue Floor Greatest If Lag LastValue Lead Least Left Length Ln Log LogicalAnd
-    LogicalOr Lower Max Median Min Month Nullif Or Pow Quarter Rank Replace Right Round RowNumber Sign Sqrt StartsWith
-    StrToTime Stddev StddevPop StddevSamp Substring Sum TimestampTrunc Trim TryCast Upper Variance Year ArgMax ArgMin""".split()  # noqa: SIM905
-)
+_HARMLESS = """
+    Abs And ArgMax ArgMin Avg Case Cast Ceil Coalesce Concat Count CountIf Date DateAdd DateDiff DateFromParts DateSub
+    DateTrunc Day DenseRank Exists Exp Extract FirstValue Floor Greatest If Lag LastValue Lead Least Left Length Ln Log
+    LogicalAnd LogicalOr Lower Max Median Min Month Nullif Or Pow Quarter Rank Replace Right Round RowNumber Sign Sqrt
+    StartsWith Stddev StddevPop StddevSamp StrToTime Substring Sum TimestampTrunc Trim TryCast Upper Variance Year
+""".split()  # noqa: SIM905
 _SIMPLE_NAME = re.compile(r"[A-Za-z_]\w*")
 # Takes a table's name, its schema and the column names that the query mentions; gives a SELECT.
 Resolver = Callable[[str, str | None, set[str]], str]

@@ -21,18 +21,18 @@ class IntegratedFit(SurvivalFit):
     method: ClassVar[str] = "integrate"
     local: str
     search: str
-    loss: float
+    loss: float | None  # None where some local row cannot be predicted without itself
     local_loss: float | None
     local_coefficients: pl.DataFrame
     thresholds: tuple[float, float] | None  # the p-values of the two-parameter search
 
     def heading(self) -> list[str]:
-        alone = "no fit" if self.local_loss is None else f"{self.local_loss:.6g}"
+        loss, alone = ("undefined" if value is None else f"{value:.6g}" for value in (self.loss, self.local_loss))
         return [
             f'{FAMILY_NAMES[self.family]} model for "{self.local}", borrowing with {self.search} weights: '
             f"{self.design.model.formula}",
             self.size(),
-            f"Leave-one-out loss {self.loss:.6g}; local only: {alone}",
+            f"Leave-one-out loss {loss}; local only: {alone}",
         ]
 
     def sections(self) -> list[Section]:

@@ -140,7 +140,7 @@ def brier_scores(time: Array, event: Array, w: Array, survival: Array, times: Ar
     uncensored = np.append(1, np.cumprod(1 - censored / np.maximum(later + censored, 1e-300)))
     failed = w * event / np.maximum(uncensored[index], 1e-300)
     scores = [
-        np.where(time > t, w / max(still, 1e-300) * (1 - s) ** 2, failed * s**2).sum()
-        for t, s, still in zip(times, survival.T, uncensored[np.searchsorted(distinct, times, side="right")])
+        np.where((time > t) | ((time == t) & (event == 0)), w / max(still, 1e-300) * (1 - s) ** 2, failed * s**2).sum()
+        for t, s, still in zip(times, survival.T, uncensored[np.searchsorted(distinct, times)])
     ]
     return np.asarray(np.array(scores) / w.sum())

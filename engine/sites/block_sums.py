@@ -124,7 +124,7 @@ class BlockSums:
         return Total(self.design.fingerprint, np.column_stack(sums))
 
     def risk_groups(self, at: Array, columns: Array) -> pl.DataFrame:
-        """Events and changes of the risk set by time, in each site's thirds by out-of-fold score. `at` has a row a fold."""
+        """Events and changes of the risk set by time, in each site's thirds by the score of each fold's row of `at`."""
         block = self.block
         score = np.einsum("np,np->n", block.x[:, columns], at[self.folds]) + block.shift
         rank = (pl.col("score").round(10).rank("average") - 0.5) / pl.len()

@@ -58,13 +58,16 @@ def open_columns(session: Session, model: Model, *, site_optional: bool) -> tupl
 
 def uses_of(design: Design, *, outcome: bool) -> dict[str, Use]:
     model = design.model
-    expressions, labels = list(design.variables), [model.site, model.cluster] * outcome
+    plain = [variable for variable in design.variables if isinstance(variable, str)]
+    expressions = [variable for variable in design.variables if not isinstance(variable, str)]
+    labels, categorical = [model.site, model.cluster] * outcome, [*model.variables, *model.levels, *model.bins, *model.factors]
     if model.formula:
-        expressions += [*design.formula.offsets, *(design.formula.roles.values() if outcome else ())]
-        labels += design.formula.strata * outcome
-    uses: dict[str, Use] = dict.fromkeys(
-        columns_of(expressions + ([model.weights] if outcome and model.weights else [])), "any"
-    )
+        formula = design.formula
+        expressions += [*formula.offsets, *(formula.roles.values() if outcome else ())]
+        labels, categorical = labels + list(formula.strata * outcome), [*categorical, *formula.factors, str(model.folds)]
+    uses: dict[str, Use] = dict.fromkeys(plain, "term")
+    uses |= dict.fromkeys(columns_of(expressions) + ([model.weights] if outcome and model.weights else []), "any")
+    uses |= {name: "any" for name in [*categorical, *design.categories, *labels] if name and name in uses}
     for name in filter(None, labels):
         uses.setdefault(name, "any" if name in model.bins or name in model.levels else "label")
     for name, levels in {**design.categories, **model.levels}.items():
@@ -127,8 +130,8 @@ def value_counts(door: Door, table: Table, names: Sequence[str], *, complete: bo
         is_missing(column) for name, column in table.columns.items() if complete and not column.clean and name != PERSON
     ]
     counted: dict[str, dict[str, int]] = {}
-    for start in range(0, len(names), 50):  # Spark takes 64 grouping columns at most
-        part = names[start : start + 50]
+    for start in range(0, len(names), each := door.database.most_groupings):
+        part = names[start : start + each]
         values = {f"c{j}": table.columns[name].sql for j, name in enumerate(part)}
         most = (limits.LEVELS.most + 2) * len(part)
         condition = f"NOT ({' OR '.join(lacking)})" if lacking else "1 = 1"

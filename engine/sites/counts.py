@@ -13,7 +13,6 @@ from ..sources.door import Door
 from .census import Census
 from .tables import table_shapes
 
-_SETS = 60  # in one query; Spark takes 64 grouping columns at most
 
 
 def count_tables(door: Door, rows: Rows, census: Census, question: AskCounts, *, people: bool = False) -> Counts:
@@ -23,10 +22,10 @@ def count_tables(door: Door, rows: Rows, census: Census, question: AskCounts, *,
         cells.append(" + ".join([str(first), *steps]))
         first += math.prod(shape)
     counts, row_of = np.zeros((len(census.keys), first)), {key: k for k, key in enumerate(census.keys.values())}
-    for start in range(0, len(cells), _SETS):
+    for start in range(0, len(cells), each := door.database.most_groupings):
         found = door.fetch(
             "counting",
-            render("aggregates/counts", inputs=rows.inputs(), cells=cells[start : start + _SETS], people=people),
+            render("aggregates/counts", inputs=rows.inputs(), cells=cells[start : start + each], people=people),
         )
         found = found.filter(pl.col("cell") >= 0)
         counts[[row_of[key] for key in found["site"]], found["cell"].to_list()] = found["n"].to_list()

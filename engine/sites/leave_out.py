@@ -10,7 +10,7 @@ from .block_sums import BlockSums
 from .cox_leave_out import CoxLeaveOut
 from .likelihoods import CoxRows, GlmRows, Sums
 
-_LEAST_ROOM = 1e-8  # of 1 − leverage
+_LEAST_ROOM = 1e-7  # of 1 − leverage
 _AT_ONCE = 1_000_000  # rows times candidates times columns
 
 
@@ -44,7 +44,8 @@ class LocalSite:
         pulled, w = self._x @ inverse, self.sums.block.w
         room = np.maximum(1 - w * np.einsum("nq,nq->n", pulled, self._x), _LEAST_ROOM)
         error = (self._y - self._x @ theta) / room
-        return -2 * (w * error / room) @ pulled, -2 * (pulled.T * (w**2 * error**2 / room)) @ pulled
+        slope = self._judged * error / room
+        return -2 * slope @ pulled, -2 * (pulled.T * (slope * w * error)) @ pulled
 
     def _losses(self, theta: Array, outside: Array, direct_up_to: int) -> Array:
         inverse, rows = self._inverse(theta, outside), self._rows
@@ -52,9 +53,10 @@ class LocalSite:
             return self._cox.losses(theta, inverse, martingale=self.martingale, direct=len(self._x) <= direct_up_to)
         reach, w = np.einsum("mnq,nq->nm", self._x @ inverse, self._x), self.sums.block.w[:, None]
         if rows is None:
-            return np.asarray(
-                (w * ((self._y[:, None] - self._x @ theta.T) / np.maximum(1 - w * reach, _LEAST_ROOM)) ** 2).sum(axis=0)
-            )
+            room = 1 - w * reach
+            press = self._judged @ ((self._y[:, None] - self._x @ theta.T) / np.maximum(room, _LEAST_ROOM)) ** 2
+            # A row that alone determines a coefficient cannot be predicted without it.
+            return np.where(self._judged @ (room < _LEAST_ROOM) > 0, np.inf, press)
         eta = rows.predictor(theta @ self._to_block.T)
         _, slope, curvature = rows.terms(eta)
         return np.asarray(
@@ -98,6 +100,12 @@ class LocalSite:
     @cached_property
     def _y(self) -> Array:
         return np.asarray(self.sums.block.y - self.sums.block.shift - self.centre[-1])
+
+    @cached_property
+    def _judged(self) -> Array:
+        """The rows' weights in PRESS: 0 for one that no borrowing could predict, such as a level's only patient."""
+        w = self.sums.block.w
+        return np.asarray(w * (w * np.einsum("nq,nq->n", self._x, self._x) / self.size < 1 - _LEAST_ROOM))
 
     @cached_property
     def _gram(self) -> Array:

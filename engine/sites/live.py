@@ -126,7 +126,7 @@ class LiveSite:
 
     @cached_property
     def _way(self) -> BlockSums | SqlSums:
-        """Size chooses, never the user. A warehouse takes its own sums, unless cross-validation needs the rows anyway."""
+        """Size chooses, never the user. A warehouse takes its own sums, unless cross-validation needs the rows."""
         width, one_pass = len(self.rows.design.columns), self.model.family == "gaussian"
         in_memory = self.table.frame is not None
         fits = self.door.database.in_process and self._cells <= (FRAME_CELLS if in_memory else RESIDENT_CELLS)

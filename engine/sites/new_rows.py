@@ -34,7 +34,7 @@ class NewRows:
         if not self.usable.any():
             raise DataError("No row has all the values that the model needs. Check the data.")
         return NewRows(
-            self.kept.filter(self.usable),
+            self.kept.filter(self.usable) if self.kept.width else self.kept,
             self.usable[self.usable],
             self.values.filter(self.usable),
             self.products[self.usable],

@@ -206,19 +206,15 @@ def _polish(problem: _Problem, vector: Array) -> tuple[Array, Array, bool]:
         vector, value, gradient = trial, new_value, new_gradient
         if gradient @ inverse @ gradient < 1e-22:
             break
-    if np.abs(vector - start).max() > 1e-5:
+    if np.abs(vector - start).max() > 1e-7:
         inverse = _inverse_curvature(problem, vector)
     return vector, inverse, bool(gradient @ inverse @ gradient < 1e-5)
 
 
 def _inverse_curvature(problem: _Problem, vector: Array) -> Array:
     def change(direction: Array) -> Array:
-        return (
-            np.asarray(
-                problem.objective(vector + 1e-4 * direction)[1] - problem.objective(vector - 1e-4 * direction)[1]
-            )
-            / 2e-4
-        )
+        ahead, behind = (problem.objective(vector + step * direction)[1] for step in (1e-4, -1e-4))
+        return np.asarray((ahead - behind) / 2e-4)
 
     size, entries = len(vector), int(problem.free.sum())
     dense = size if len(problem.variances) <= MANY_VARIANCES else entries

@@ -54,9 +54,9 @@ def maximize(
     guessed: bool = False,
     report: Callable[[Array], None] | None = None,
 ) -> Optimum:
-    """Maximize ℓ(θ) − tilt'θ − ridge |θ|² / 2 from the expansions `first`, in a basis whose information is about `size` I.
+    """Maximize ℓ(θ) − tilt'θ − ridge |θ|² / 2, starting from the expansions `first`.
 
-    `guessed` says that the information in `first` is only a guess.
+    The basis has an information of about `size` I. `guessed` says that the one in `first` is only a guess.
     """
     at, value, score, information = (
         np.array(a) for a in (first.at, first.log_likelihood, first.score, first.information)

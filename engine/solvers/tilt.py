@@ -7,7 +7,7 @@ import numpy as np
 from ..aggregates import Array
 
 Eta = tuple[float, ...]  # one number for each external model
-# From 0 to the practically infinite. Searches stay on this lattice, so a study by files can ask about all of it at once.
+# From 0 to the practically infinite. Searches stay on this lattice, so files can ask about all of it at once.
 LATTICE = (0.0, *(float(f"{10 ** (k / 8):.3g}") for k in range(-15, 24)), 1e6)
 
 

@@ -62,7 +62,7 @@ def named_in(diagram: Diagram, names: str | Iterable[str], argument: str) -> tup
 
 
 def _statements(text: str, *, loose: bool) -> tuple[list[str], list[tuple[str, str]], list[tuple[str, str]], set[str]]:
-    """The names, arcs, two-headed arcs and latent variables. DAGitty's `loose` form needs nothing between statements."""
+    """The names, arcs, two-headed arcs and latent variables. DAGitty's `loose` form needs no separators."""
     names: dict[str, None] = {}
     arcs: list[tuple[str, str]] = []
     confounded: list[tuple[str, str]] = []
@@ -74,7 +74,7 @@ def _statements(text: str, *, loose: bool) -> tuple[list[str], list[tuple[str, s
         kind, value = token.lastgroup, token[token.lastgroup or 0]
         right = None
         if kind == "name" and (group is not None or arrow or loose or not left):
-            names[name := value.strip('"`')] = None
+            names[name := value[1:-1] if value[0] in '"`' else value] = None
             limits.DIAGRAM.check(len(names), "The diagram")
             right, group = ([name], None) if group is None else (None, [*group, name])
         elif kind == "brace" and (value == "{") == (group is None):

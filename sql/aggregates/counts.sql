@@ -8,4 +8,8 @@ cells AS (
 )
 SELECT site, COALESCE({% for _ in cells %}cell_{{ loop.index0 }}, {% endfor %}-1) AS cell, {{ "COUNT(DISTINCT person_key)" if people else "COUNT(*)" }} AS n
 FROM cells
+{% if cells | length > 1 %}
 GROUP BY GROUPING SETS ({% for _ in cells %}{{ ", " if not loop.first }}(site, cell_{{ loop.index0 }}){% endfor %})
+{% else %}
+GROUP BY site, cell_0
+{% endif %}

@@ -6,5 +6,9 @@ FROM (
     FROM {{ table }} t
     WHERE {{ condition }}
 ) v
-GROUP BY GROUPING SETS ({% for alias in columns %}{{ ", " if not loop.first }}({{ alias }}){% endfor %})
+{% if columns | length > 1 %}
+GROUP BY GROUPING SETS (({{ columns | join("), (") }}))
+{% else %}
+GROUP BY c0
+{% endif %}
 LIMIT {{ most }}

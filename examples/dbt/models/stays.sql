@@ -1,0 +1,1 @@
+select site, stay, age, stage from read_csv('{{ env_var("STAYS_CSV") }}')

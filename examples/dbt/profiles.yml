@@ -1,0 +1,6 @@
+stays:
+  target: local
+  outputs:
+    local:
+      type: duckdb
+      path: warehouse.duckdb
