@@ -3,18 +3,21 @@
 Its own guesses at types would read a site `02` as 2, a column of `F` as false, and 01/02/2020 as it pleases.
 """
 
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import polars as pl
 
 from .base import AdapterError, Column, Kind, Table, Use, identifier, text_literal
 from .conversions import Reading, converted, or_fail, try_number, try_timestamp
-from .duckdb import DuckDB
+from .duckdb import DuckDB, uneven_lines
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "\\N")
 SAMPLE_ROWS = 4_096
+TITLE_LINES = 8
+_UNNAMED = re.compile(r"column\d+")
 _MISTYPED = "a later row has another type"
 
 
@@ -50,17 +53,24 @@ class CsvReader:
             f"CASE WHEN trim({identifier(name)}) NOT IN ({missing}) THEN trim({identifier(name)}) END AS c{j}"
             for j, name in enumerate(uses)
         )
+        total = f"lower({identifier(self._sample.columns[0])}) IN ('total', 'totals', 'total:', 'grand total', 'sum')"
         filled = ", ".join(f"c{j}" for j in range(len(uses)))
-        rows = f"(SELECT * FROM (SELECT {cells} FROM {self._scan}) WHERE coalesce({filled}) IS NOT NULL)"
-        open_columns = [f"c{j}" for j, use in enumerate(uses.values()) if use in ("any", "term")]
-        kinds = self._kinds(database, f"(SELECT * FROM {rows} {sample})", open_columns) if open_columns else {}
+        rows = (
+            f"(SELECT * FROM (SELECT {cells}, {total} AS total FROM {self._scan}) WHERE coalesce({filled}) IS NOT NULL)"
+        )
+        open_columns = {f"c{j}": None for j, use in enumerate(uses.values()) if use in ("any", "term")}
+        kinds = self._kinds(database, f"(SELECT * FROM {rows} {sample})", list(open_columns)) if open_columns else {}
         columns = {}
         for j, (name, use) in enumerate(uses.items()):
-            kind = kinds.get(f"c{j}", "text")
+            kind = kinds.get(f"c{j}", "number") if f"c{j}" in open_columns else "text"
             typed = f"c{j}" if kind == "text" else or_fail(f"c{j}", self._attempts(f"c{j}")[kind], _MISTYPED)
             columns[name] = converted(Column(typed, kind), use, f'Column "{name}" of "{self.label}"', self.reading)
         selected = ", ".join(f"{column.sql} AS {identifier(f'v{j}')}" for j, column in enumerate(columns.values()))
-        kept = database.keep(f"SELECT {selected} FROM {rows}")
+        kept = database.keep(f"SELECT {selected}, total FROM {rows}")
+        if database.fetch(f"SELECT min(rowid) FILTER (total) = max(rowid) FROM {kept}").item():
+            raise AdapterError(
+                f'"{self.label}" ends with a row of totals, which would count as a patient. Delete that row.'
+            )
         return Table(kept, {name: Column(identifier(f"v{j}"), c.kind) for j, (name, c) in enumerate(columns.items())})
 
     def _attempts(self, cell: str) -> dict[Kind, str]:
@@ -76,6 +86,11 @@ class CsvReader:
         """The first type that every value of a column has."""
         attempts = self._attempts("cell")
         verdict = " ".join(f"WHEN count({sql}) = count(cell) THEN '{kind}'" for kind, sql in attempts.items())
+        # 20200131 is a number too, but hardly any column holds only such numbers by chance.
+        compact = (
+            f"count(cell) > 0 AND count({attempts['date']}) FILTER (cell SIMILAR TO '(19|20|21)\\d+') = count(cell)"
+        )
+        verdict = f"WHEN {compact} THEN 'date' {verdict}"
         cells = f"(SELECT {', '.join(columns)} FROM {rows}) UNPIVOT INCLUDE NULLS (cell FOR name IN (COLUMNS(*)))"
         verdicts = f"SELECT name, CASE {verdict} ELSE 'text' END FROM (SELECT DISTINCT * FROM {cells}) GROUP BY name"
         return dict(database.fetch(verdicts).iter_rows())
@@ -83,15 +98,36 @@ class CsvReader:
     def _sniff(self, database: DuckDB) -> None:
         if self._scan:
             return
-        reading = self.reading
-        given = {"delim": reading.separator, "encoding": reading.encoding, "skip": reading.skip}
-        options = "".join(f", {key} = {text_literal(str(value))}" for key, value in given.items() if value is not None)
-        scan = f"read_csv({self.paths}, header = true, all_varchar = true, union_by_name = {self.parts > 1}{options})"
         with self._named(database):
-            self._sample = database.fetch(f"SELECT * FROM {scan} LIMIT {SAMPLE_ROWS}")
-        self._scan = scan
-        if reading.decimal is None and _has_decimal_commas(self._sample):
-            self.reading = replace(reading, decimal=",")
+            # A spreadsheet pads a title with separators, which makes it look like a header that lacks most names.
+            for skip in [None, *range(1, TITLE_LINES + 1), None] if self.reading.skip is None else [self.reading.skip]:
+                scan = self._scan_with(database, skip)
+                sample = database.fetch(f"SELECT * FROM {scan} LIMIT {SAMPLE_ROWS}")
+                if 2 * sum(bool(_UNNAMED.fullmatch(name)) for name in sample.columns) <= sample.width:
+                    break
+        if sample.width == 1 and re.search(r"[,;\t|]|^```|^column0$", sample.columns[0]):  # DuckDB found no table
+            raise AdapterError(uneven_lines(f'"{self.label}"'))
+        self._scan, self._sample = scan, sample
+        if self.reading.decimal is None and _has_decimal_commas(sample):
+            self.reading = replace(self.reading, decimal=",")
+
+    def _scan_with(self, database: DuckDB, skip: int | None) -> str:
+        """Left to itself, DuckDB would drop a row that starts with # and join rows between two apostrophes."""
+        reading = self.reading
+        given = {"delim": reading.separator, "encoding": reading.encoding, "skip": skip, "comment": ""}
+
+        def scan(**more: str) -> str:
+            options = "".join(f", {k} = {text_literal(str(v))}" for k, v in {**given, **more}.items() if v is not None)
+            return (
+                f"read_csv({self.paths}, header = true, all_varchar = true, union_by_name = {self.parts > 1}{options})"
+            )
+
+        # Athena separates by tabs and never quotes, so the quotes in its concept names are part of them.
+        if self.label.lower().startswith("concept"):
+            with suppress(AdapterError):
+                if len(database.describe(f"FROM {scan(delim=chr(9), quote='')}")) > 1:
+                    return scan(delim="\t", quote="")
+        return scan(quote='"')
 
     @contextmanager
     def _named(self, database: DuckDB) -> Iterator[None]:

@@ -126,7 +126,9 @@ class DuckDB(Database):
         for j, total in zip(floats, frame[:, floats].sum().row(0) if floats else ()):
             clean[j] = abs(total) < 1e150
         # Positional names, since DuckDB cannot tell "x" from "X".
-        shown = [j for j, use in enumerate(uses.values()) if len(uses) <= WIDE or use != "term" or not clean[j] or j == 0]
+        shown = [
+            j for j, use in enumerate(uses.values()) if len(uses) <= WIDE or use != "term" or not clean[j] or j == 0
+        ]
         visible = pl.DataFrame({f"c{j}": _plain(series[j]) for j in shown})
         columns = {name: Column(f"c{j}", kinds[j], clean[j]) for j, name in enumerate(names)}
         if names != frame.columns:
@@ -209,6 +211,13 @@ def _plain(series: pl.Series) -> pl.Series:
     return series.cast(pl.Float64) if series.dtype in (pl.Float16, pl.Int128, pl.UInt128) else series
 
 
+def uneven_lines(subject: str) -> str:
+    return (
+        f"{subject} is empty, or its lines are uneven: one has more or fewer fields than the header, holds only "
+        "spaces, or has another kind of line end. Mend it, save the file again as CSV, or set separator= and skip=."
+    )
+
+
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".") + "."
 
@@ -222,12 +231,12 @@ def _explanation(error: Exception, subject: str) -> str:
         return _first_line(error)
     if "Out of Memory" in text:
         return "DuckDB ran out of memory. Raise the limit with --memory-limit or rl.configure(memory_limit=...)."
-    if re.search("unicode|utf-8|encod", text.partition("Possible")[0], re.I):
+    if re.search("Invalid unicode|not utf-8 encoded|UTF-16", text.partition("Possible")[0]):
         return f'Cannot read {subject}: its encoding is not UTF-8. Name it, as in encoding="latin-1" or "utf-16".'
     if line := re.search(r"CSV Error on Line: (\d+)", text):
         return f"Cannot read line {line[1]} of {subject}: its fields or quotes do not match the header. Mend that line."
     if "sniffing" in text:
-        return f"Cannot tell how {subject} is laid out. Give every line the same fields, or set separator= and skip=."
+        return uneven_lines(subject)
     if isinstance(error, duckdb.IOException | duckdb.PermissionException | duckdb.ConnectionException) or re.search(
         "read-only|Parquet file|magic bytes", text
     ):

@@ -6,7 +6,14 @@ import polars as pl
 
 from .base import AdapterError, Column, Database, Kind, Table, Use, identifier
 
-_KINDS: dict[Use, Kind] = {"id": "integer", "date": "date", "label": "text", "number": "number", "any": "number", "term": "number"}
+_KINDS: dict[Use, Kind] = {
+    "id": "integer",
+    "date": "date",
+    "label": "text",
+    "number": "number",
+    "any": "number",
+    "term": "number",
+}
 
 
 class Printer(Database):

@@ -1,14 +1,15 @@
 import polars as pl
 import pytest
 from hypothesis import HealthCheck, settings
-from servers import postgres, postgres_server, spark  # noqa: F401 - fixtures
-from support import FIXTURES
-
 from rowless.demo.generator import write_network
 from rowless.demo.tour import write_studies
 from rowless.sites import live
+from servers import postgres, postgres_server, spark  # noqa: F401 - fixtures
+from support import FIXTURES
 
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("quick")
 
 

@@ -20,7 +20,9 @@ _TYPES = {pl.String: "text", pl.Float64: "float8", pl.Date: "date", pl.Boolean: 
 
 def require(present, what):
     if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f'{what} is not installed: see "Tests" in docs/architecture.md')
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f'{what} is not installed: see "Tests" in docs/architecture.md'
+        )
 
 
 @contextmanager
@@ -41,7 +43,16 @@ def running_postgres():
             command = [Path(programs[0]).with_name(program), "-D", f"{folder}/data", *arguments]
             subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
 
-        call("initdb", "-U", "owner", "--pwfile=password", "--auth=scram-sha-256", "--no-sync", "--encoding=UTF8", "--locale=C")
+        call(
+            "initdb",
+            "-U",
+            "owner",
+            "--pwfile=password",
+            "--auth=scram-sha-256",
+            "--no-sync",
+            "--encoding=UTF8",
+            "--locale=C",
+        )
         call("pg_ctl", "-w", "-l", "log", "-o", f"-p {port} -h 127.0.0.1 -k '' -F", "start")
         try:
             yield f"postgresql://owner:{PASSWORD}@127.0.0.1:{port}"
@@ -53,7 +64,9 @@ def load_postgres(connection, schema, name, frame):
     from psycopg import sql
 
     table = sql.Identifier(schema, name)
-    fields = [sql.SQL("{} " + _TYPES.get(dtype, "bigint")).format(sql.Identifier(c)) for c, dtype in frame.schema.items()]
+    fields = [
+        sql.SQL("{} " + _TYPES.get(dtype, "bigint")).format(sql.Identifier(c)) for c, dtype in frame.schema.items()
+    ]
     connection.execute(sql.SQL("CREATE SCHEMA IF NOT EXISTS {}").format(sql.Identifier(schema)))
     connection.execute(sql.SQL("CREATE TABLE {} ({})").format(table, sql.SQL(", ").join(fields)))
     with connection.cursor().copy(sql.SQL("COPY {} FROM STDIN (FORMAT csv, HEADER)").format(table)) as copy:

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 import rowless as rl
 
 ROOT = Path(__file__).parent.parent
@@ -44,7 +43,12 @@ def toml(value):
 
 
 def write_study(path, sites=(), head="", **model):
-    lines = [f"sites = {toml(list(sites))}", head, "[model]", *(f"{key} = {toml(value)}" for key, value in model.items())]
+    lines = [
+        f"sites = {toml(list(sites))}",
+        head,
+        "[model]",
+        *(f"{key} = {toml(value)}" for key, value in model.items()),
+    ]
     path.write_text("\n".join(lines))
     return path
 

@@ -6,19 +6,22 @@ import shutil
 from contextlib import suppress
 
 import pytest
+import rowless as rl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from make_trial import trial as new_trial
-from support import by_files, by_site, write_study
-
-import rowless as rl
 from rowless.exchange.format import _checksum
+from support import by_files, by_site, write_study
 
 DATA = new_trial(200, sites=2)
 BIF = """network n { } variable a { type discrete [ 2 ] { x, y }; property bins 1; } variable b { type discrete [ 2 ] { x, y }; }
 probability ( a ) { table 0.5, 0.5; } probability ( b | a ) { (x) 0.1, 0.9; default 1, 0; }"""
 ODD = ["", " ", "\n", "\0", "é", "0", "-1", "1e999", "nan", "inf", "2.5", "true", '""', '"', "`", "[]", "{}", "9" * 30]
-JSON = st.recursive(st.none() | st.booleans() | st.integers(-2, 12) | st.sampled_from([0.5, 1e300, "", "s1", "moments"]), st.lists, max_leaves=3)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers(-2, 12) | st.sampled_from([0.5, 1e300, "", "s1", "moments"]),
+    st.lists,
+    max_leaves=3,
+)
 
 
 def mutations(*texts):
@@ -32,7 +35,11 @@ def mutations(*texts):
             text[place % len(text)] = word + text[place % len(text)] * (not replaces)
         return "".join(text)
 
-    return st.builds(changed, st.sampled_from(split), st.lists(st.tuples(st.integers(0, 10_000), words, st.booleans()), min_size=1, max_size=3))
+    return st.builds(
+        changed,
+        st.sampled_from(split),
+        st.lists(st.tuples(st.integers(0, 10_000), words, st.booleans()), min_size=1, max_size=3),
+    )
 
 
 @settings(max_examples=400)
@@ -50,7 +57,12 @@ def test_formulas(formula):
 
 
 @settings(max_examples=300)
-@given(diagram=mutations('X -> Z -> Y; X <-> Y, W <- { X "a b" } # note', 'dag { U [latent,pos="1,2"] U -> { X Y } Z -> X -> Y }') | st.text())
+@given(
+    diagram=mutations(
+        'X -> Z -> Y; X <-> Y, W <- { X "a b" } # note', 'dag { U [latent,pos="1,2"] U -> { X Y } Z -> X -> Y }'
+    )
+    | st.text()
+)
 def test_diagrams(diagram):
     with suppress(rl.RowlessError):
         assert rl.identify(diagram, differs=["Z"], treatment=["X"], outcome=["Y"]).summary()
@@ -69,8 +81,13 @@ def test_bif(tmp_path, text):
 @given(data=st.data())
 def test_study_files(hospitals, tmp_path, data):
     places, studies = hospitals
-    more = 'x = { kind = "sql", expression = "age + 1" }\nq = { kind = "sql", query = "select person_id, 1 from death" }\n[model]'
-    (tmp_path / "study.toml").write_text(data.draw(mutations(*(path.read_text().replace("[model]", more) for path in studies.values()))))
+    more = (
+        'x = { kind = "sql", expression = "age + 1" }\nq = { kind = "sql", query = "select person_id, 1 from death" '
+        "}\n[model]"
+    )
+    (tmp_path / "study.toml").write_text(
+        data.draw(mutations(*(path.read_text().replace("[model]", more) for path in studies.values())))
+    )
     with suppress(rl.RowlessError):
         assert rl.run(tmp_path / "study.toml", {"lakeside": places["lakeside"]}).summary()
 
@@ -78,17 +95,31 @@ def test_study_files(hospitals, tmp_path, data):
 @pytest.fixture(scope="module")
 def exchanged(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exchanged")
-    study = write_study(folder / "study.toml", ["s1", "s2"], method="cox", formula="Surv(days, died) ~ age + sex", diagnostics=True)
+    study = write_study(
+        folder / "study.toml", ["s1", "s2"], method="cox", formula="Surv(days, died) ~ age + sex", diagnostics=True
+    )
     by_files(study, by_site(DATA), folder)
     return folder
 
 
 @settings(max_examples=250)
-@given(data=st.data(), name=st.sampled_from(["answer-01-s1.json", "answer-02-s2.json", "questions-01.json", "questions-02.json"]))
+@given(
+    data=st.data(),
+    name=st.sampled_from(["answer-01-s1.json", "answer-02-s2.json", "questions-01.json", "questions-02.json"]),
+)
 def test_exchange_files_even_with_a_matching_checksum(exchanged, tmp_path, data, name):
     shutil.copytree(exchanged, tmp_path, dirs_exist_ok=True)
     content = holder = json.loads((tmp_path / name).read_text())
-    while isinstance(inner := holder[key := data.draw(st.sampled_from(list(holder) if isinstance(holder, dict) else range(len(holder))))], dict | list) and inner and data.draw(st.integers(0, 5)):
+    while (
+        isinstance(
+            inner := holder[
+                key := data.draw(st.sampled_from(list(holder) if isinstance(holder, dict) else range(len(holder))))
+            ],
+            dict | list,
+        )
+        and inner
+        and data.draw(st.integers(0, 5))
+    ):
         holder = inner
     holder[key] = data.draw(JSON)
     (tmp_path / name).write_text(json.dumps(content | {"checksum": _checksum(content)}))

@@ -14,6 +14,7 @@ from .. import __version__
 from ..aggregates import Spread
 from ..errors import DataError, RowlessWarning, StudyError, few, listing
 from ..results.base import Provenance, Result
+from ..sites.columns import look_alikes
 from ..sites.network import Network
 from ..solvers.basis import Basis
 from ..study.design import Design
@@ -65,7 +66,7 @@ def shared_fields(network: Network, spread: Spread | None, notes: Sequence[str])
         "attrition": pl.concat(attrition) if attrition else None,
         "characteristics": _characteristics(network, spread) if spread else None,
         "design": design if model == design.model else Design(model, design.dot, design.categories),
-        "warnings": (*notes, *_dropped_warnings(network), *_level_warnings(design), *network.warnings()),
+        "warnings": (*notes, *_dropped_warnings(network), *_site_warnings(network), *network.warnings()),
         "provenance": Provenance(sql={step: sql[:20_000] for step, sql in network.sql().items()}, versions=_versions()),
     }
 
@@ -118,13 +119,11 @@ def _dropped_warnings(network: Network) -> list[str]:
     ]
 
 
-def _level_warnings(design: Design) -> list[str]:
-    return [
-        f'Some levels of "{name}" differ only in letter case or spaces, and are kept apart. '
-        "Recode them if they mean the same."
-        for name, levels in design.categories.items()
-        if name not in design.model.levels and len({level.strip().casefold() for level in levels}) < len(levels)
-    ]
+def _site_warnings(network: Network) -> list[str]:
+    alike = look_alikes(network.sites)
+    return [f"The sites {listing(alike)} look like one site under several spellings. If they are, recode them."] * bool(
+        alike
+    )
 
 
 def _characteristics(network: Network, spread: Spread) -> pl.DataFrame | None:

@@ -77,7 +77,7 @@ def printed_sums(study: Study, plan: Plan, aggregates: Data) -> GivenSums:
     table = pl.concat(tables).sort("site")
     if design.model.family != "counts":  # whose local site is live, and must not be counted twice
         table = table.filter(~pl.col("site").is_in(plan.live))
-    if table["faulty_cohort"].any():
+    if table["faulty_cohort"].sum():
         raise DataError(
             "The cohort has a fault: an empty concept_ancestor, mixed units, or two values for a person. "
             '"rowless check" names it.'
@@ -139,7 +139,7 @@ def _read(
     with source.session() as session:
         door, schema = session.door, source.schemas.cdm
         found = []
-        for name in [source.table_name] if source.table_name else source.database.tables(schema):
+        for name in [source.table_name] if source.table_name else door.tables(schema):
             if {loose(column) for column in door.columns(name, schema)} >= set(uses):
                 table = door.open(name, schema, uses)
                 select = ", ".join(f"{column.sql} AS {alias}" for alias, column in table.columns.items())

@@ -47,9 +47,17 @@ def with_steps(select: str, steps: list[str]) -> str:
     tree = sqlglot.parse_one(select, read="duckdb")
     flat = []
     for step in [*whole.ctes, *tree.ctes]:  # type: ignore[attr-defined]
-        if step.alias.startswith("step_"):
-            flat += step.this.ctes
-            step.this.set("with_", None)
-        flat.append(step)
+        flat += [*_taken_out(step), step]
+    flat += _taken_out(tree)
     tree.set("with_", exp.With(expressions=flat) if flat else None)
     return tree.sql("duckdb")
+
+
+def _taken_out(part: exp.Expr) -> list[exp.Expr]:
+    """Removes and gives our own steps that are nested in this part. The study's own SQL keeps its scopes."""
+    ours = [
+        w
+        for w in part.find_all(exp.With)
+        if w.expressions[-1].alias.startswith(("screened", "cohort_")) and w.parent is not part
+    ]
+    return [step for nested in ours[:1] for step in nested.pop().expressions]

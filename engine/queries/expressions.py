@@ -104,7 +104,8 @@ def _column_as_number(name: str, column: Column) -> str:
     raise DataError(
         f'Column "{name}" holds {"text" if column.kind == "text" else "neither numbers nor text"}, where the model '
         "needs numbers. "
-        f'If words stand for missing values, list them in missing=[...]; for decimal commas, set decimal=","; '
+        'If words stand for missing values, list them in missing=[...]; for decimal commas, set decimal=","; '
+        "write negative numbers as -1.5; "
         f'for a category, write {name} == "yes".'
     )
 

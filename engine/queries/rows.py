@@ -154,8 +154,8 @@ class Rows:
         if isinstance(expression, str) and alias[0] in "vs":
             if expression in model.bins:
                 return bin_code(expression, columns[expression], model.bins[expression])
-            if levels := self.design.categories.get(expression) or model.levels.get(expression):
-                return level_code(columns[expression], levels)
+            if expression in self.design.categories:
+                return level_code(columns[expression], self.design.categories[expression])
             if alias[0] == "s":
                 return columns[expression].sql
         return as_number(expression, columns)

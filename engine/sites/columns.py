@@ -1,7 +1,8 @@
 """Opens the columns that a model uses, and finds the levels that the user did not declare."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
@@ -60,11 +61,17 @@ def uses_of(design: Design, *, outcome: bool) -> dict[str, Use]:
     model = design.model
     plain = [variable for variable in design.variables if isinstance(variable, str)]
     expressions = [variable for variable in design.variables if not isinstance(variable, str)]
-    labels, categorical = [model.site, model.cluster] * outcome, [*model.variables, *model.levels, *model.bins, *model.factors]
+    labels, categorical = (
+        [model.site, model.cluster] * outcome,
+        [*model.variables, *model.levels, *model.bins, *model.factors],
+    )
     if model.formula:
         formula = design.formula
         expressions += [*formula.offsets, *(formula.roles.values() if outcome else ())]
-        labels, categorical = labels + list(formula.strata * outcome), [*categorical, *formula.factors, str(model.folds)]
+        labels, categorical = (
+            labels + list(formula.strata * outcome),
+            [*categorical, *formula.factors, str(model.folds)],
+        )
     uses: dict[str, Use] = dict.fromkeys(plain, "term")
     uses |= dict.fromkeys(columns_of(expressions) + ([model.weights] if outcome and model.weights else []), "any")
     uses |= {name: "any" for name in [*categorical, *design.categories, *labels] if name and name in uses}
@@ -180,6 +187,14 @@ def _levels(name: str, counts: dict[str, int], label: str, *, text: bool, states
     return tuple(sorted(counts))
 
 
+def look_alikes(names: Iterable[str]) -> list[str]:
+    """The first names that are probably one name, typed in several ways."""
+    spellings: dict[str, list[str]] = {}
+    for name in sorted(names):
+        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().strip().rstrip("."), []).append(name)
+    return next((alike for alike in spellings.values() if len(alike) > 1), [])
+
+
 def agreed_design(model: Model, descriptions: Sequence[Description]) -> Design:
     """One design for all sites. Undeclared levels are those found at any of them, sorted."""
     dots = [description.dot for description in descriptions]
@@ -194,6 +209,12 @@ def agreed_design(model: Model, descriptions: Sequence[Description]) -> Design:
     categories = {}
     for name, seen in found.items():
         limits.LEVELS.check(len(seen), f'Column "{name}"')
+        if look_alikes(seen):
+            raise DataError(
+                f'Some values of "{name}" differ only in letter case, accents, spaces or a full stop. '
+                "Spell them one way or, "
+                f'if they are different levels, declare them with levels={{"{name}": [...]}}.'
+            )
         numeric = all(in_order(level)[0] < float("inf") for level in seen)
         categories[name] = tuple(sorted(seen, key=in_order if numeric else str))
     return with_declared(model, dots[0], categories)

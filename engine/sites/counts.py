@@ -14,7 +14,6 @@ from .census import Census
 from .tables import table_shapes
 
 
-
 def count_tables(door: Door, rows: Rows, census: Census, question: AskCounts, *, people: bool = False) -> Counts:
     cells, first = [], 0
     for variables, shape in zip(question.tables, table_shapes(rows.design, question.tables)):

@@ -21,6 +21,7 @@ class Door:
         self.sql: dict[str, str] = {}  # each step's first query
         self.printing = isinstance(database, Printer)
         self.printed_steps: list[str] = []  # what would have been kept: step_1, step_2, ...
+        self._tables: dict[str | None, list[str]] = {}
 
     def fetch(self, step: str, sql: str) -> pl.DataFrame:
         with self.step(step):
@@ -44,20 +45,25 @@ class Door:
         with self.step(step):
             return {} if self.printing else self.database.describe(self._translated("", sql))
 
+    def tables(self, schema: str | None) -> list[str]:
+        if schema not in self._tables:
+            with self.step("listing the tables", logging.DEBUG):
+                self._tables[schema] = self.database.tables(schema)
+        return self._tables[schema]
+
     def find(self, table: str, schema: str | None) -> str | None:
         """A table's name as the database spells it."""
-        with self.step("listing the tables"):
-            return table if self.printing else match_names([table], self.database.tables(schema)).get(table)
+        return table if self.printing else match_names([table], self.tables(schema)).get(table)
 
     def require(self, table: str, schema: str | None) -> str:
         if found := self.find(table, schema):
             return found
-        present, within = self.database.tables(schema), f' in the schema "{schema}"' if schema else ""
+        present, within = self.tables(schema), f' in the schema "{schema}"' if schema else ""
         remedy = suggestion(table, present) if present else "It has no tables there: check the place and schema=."
         raise DataError(f'{self.label} has no table "{table}"{within}. {remedy}')
 
     def columns(self, table: str, schema: str | None) -> list[str]:
-        with self.step(f'reading "{table}"'):
+        with self.step(f'reading "{table}"', logging.DEBUG):
             return self.database.columns(table, schema)
 
     def open(self, table: str, schema: str | None, uses: Mapping[str, Use], optional: Sequence[str] = ()) -> Table:
@@ -74,8 +80,8 @@ class Door:
         return Table(opened.sql, {name: opened.columns[spelling] for name, spelling in spelled.items()}, frame)
 
     @contextmanager
-    def step(self, step: str) -> Iterator[None]:
-        log.info("%s: %s", self.label, step)
+    def step(self, step: str, level: int = logging.INFO) -> Iterator[None]:
+        log.log(level, "%s: %s", self.label, step)
         try:
             yield
         except AdapterError as error:

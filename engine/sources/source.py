@@ -95,8 +95,7 @@ class Session:
     def table_name(self) -> str:
         if self.source.table_name:
             return self.source.table_name
-        with self.door.step("listing the tables"):
-            present = self.source.database.tables(self.source.schemas.cdm)
+        present = self.door.tables(self.source.schemas.cdm)
         if len(present) != 1:
             raise DataError(
                 f"{self.source.label} holds {len(present)} tables ({listing(sorted(present), most=4)}), but a model "

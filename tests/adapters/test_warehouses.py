@@ -9,10 +9,9 @@ import time
 import duckdb
 import polars as pl
 import pytest
+import rowless as rl
 from servers import PASSWORD, load_postgres
 from support import REFERENCE, assert_same, by_files, needs_reference, write_study
-
-import rowless as rl
 
 COX = "Surv(days, died) ~ age + dose + sex"
 METHODS = {
@@ -20,7 +19,14 @@ METHODS = {
     "linear": lambda d: rl.glm("stay ~ I(age / 7) + I(dose^1.5) + stage", d, site="site", bins={"dose": [3, 5.5]}),
     "logistic": lambda d: rl.glm("relapse ~ age + I(visits > 2) + stage", d, site="site", family="binomial"),
     "poisson": lambda d: rl.glm("visits ~ age + offset(log(years))", d, site="site", family="poisson", weights="w"),
-    "cox": lambda d: rl.cox("Surv(entry, days, died) ~ age + dose + strata(sex)", d, site="site", weights="w", cluster="family", diagnostics=True),
+    "cox": lambda d: rl.cox(
+        "Surv(entry, days, died) ~ age + dose + strata(sex)",
+        d,
+        site="site",
+        weights="w",
+        cluster="family",
+        diagnostics=True,
+    ),
     "breslow": lambda d: rl.cox("Surv(I(age + days / 7 - age), died) ~ age + stage", d, ties="breslow"),
     "linear integrate": lambda d: rl.integrate("stay ~ age + dose", d, site="site", local="s1"),
     "cox integrate": lambda d: rl.integrate(COX, d, site="site", local="s1"),
@@ -73,7 +79,9 @@ def test_every_method_agrees_across_engines(trial, load, method):
     assert_same(fit, wanted, 1e-8)
     assert fit.log_likelihood == pytest.approx(wanted.log_likelihood, rel=1e-10) and fit.warnings == wanted.warnings
     if getattr(wanted, "baseline_hazard", None) is not None:
-        assert fit.baseline_hazard["cumulative_hazard"].to_numpy() == pytest.approx(wanted.baseline_hazard["cumulative_hazard"].to_numpy(), rel=1e-8)
+        assert fit.baseline_hazard["cumulative_hazard"].to_numpy() == pytest.approx(
+            wanted.baseline_hazard["cumulative_hazard"].to_numpy(), rel=1e-8
+        )
 
 
 def test_transport_and_the_lasso_agree_across_engines(trial, load):
@@ -86,9 +94,18 @@ def test_transport_and_the_lasso_agree_across_engines(trial, load):
 
 
 def test_odd_names_stay_names_and_levels_stay_text(trial, load):
-    data = trial.select("stay", "days", "died", pl.col("age").alias('a "b"; c'), site=pl.Series(ODD * 96), kind=pl.Series(ODD * 96).shuffle(1))
+    data = trial.select(
+        "stay",
+        "days",
+        "died",
+        pl.col("age").alias('a "b"; c'),
+        site=pl.Series(ODD * 96),
+        kind=pl.Series(ODD * 96).shuffle(1),
+    )
     source = load({"my; 'table'": data}).table("my; 'table'")
-    assert_same(rl.lmm('stay ~ `a "b"; c` + kind + (1 | site)', source), rl.lmm('stay ~ `a "b"; c` + kind + (1 | site)', data))
+    assert_same(
+        rl.lmm('stay ~ `a "b"; c` + kind + (1 | site)', source), rl.lmm('stay ~ `a "b"; c` + kind + (1 | site)', data)
+    )
     ours, wanted = (rl.integrate("stay ~ kind", each, site="site", local=ODD[2]) for each in (source, data))
     assert_same(ours, wanted)
 
@@ -96,14 +113,21 @@ def test_odd_names_stay_names_and_levels_stay_text(trial, load):
 def test_dates_and_booleans_are_numbers(trial, load):
     data = trial.with_columns(day=(pl.col("age") * 100).cast(pl.Int32).cast(pl.Date), flag=pl.col("died") == 1)
     fit = rl.glm("stay ~ day + flag", load({"trial": data}).table("trial"))
-    assert fit.coefficients["estimate"].to_numpy() == pytest.approx(rl.glm("stay ~ I(age * 100) + died", trial).coefficients["estimate"].to_numpy())
+    assert fit.coefficients["estimate"].to_numpy() == pytest.approx(
+        rl.glm("stay ~ I(age * 100) + died", trial).coefficients["estimate"].to_numpy()
+    )
 
 
 def test_a_study_and_its_printed_sql_agree_across_engines(hospitals, load, tmp_path):
     places, studies = hospitals
     source = load(tables_of(places["west"]))
     study = tmp_path / "study.toml"
-    study.write_text(studies["lmm"].read_text().replace("(1 + drug | site)", "(1 | ward)").replace("[model]", 'ward = { kind = "care_site" }\n[model]'))
+    study.write_text(
+        studies["lmm"]
+        .read_text()
+        .replace("(1 + drug | site)", "(1 | ward)")
+        .replace("[model]", 'ward = { kind = "care_site" }\n[model]')
+    )
     wanted = rl.run(study, places["west"])
     assert_same(rl.run(study, source), wanted)
     printed = rl.to_sql(study, dialect=source.database.dialect, schema=source.schemas.cdm)
@@ -116,13 +140,22 @@ def test_the_edge_cases_and_atlas_give_the_same_cohort_on_every_engine(load, hos
     with rl.connect(edges) as folder:
         tables = {path.stem: folder.table(path.stem).collect() for path in edges.glob("*.csv")}
     ours, wanted = rl.cohort(study, load(tables)), rl.cohort(study, edges)
-    assert ours.collect().with_columns(pl.col(pl.Float64).round(9)).rows() == wanted.collect().with_columns(pl.col(pl.Float64).round(9)).rows()
+    assert (
+        ours.collect().with_columns(pl.col(pl.Float64).round(9)).rows()
+        == wanted.collect().with_columns(pl.col(pl.Float64).round(9)).rows()
+    )
     assert ours.attrition.equals(wanted.attrition)
 
 
 def gibleed(*names):
     with rl.connect(REFERENCE / "omop" / "gibleed") as folder:
-        return {name: folder.table(name).collect().select(pl.selectors.ends_with("_ID", "_DATE", "BIRTH", "COUNT", "DAYS", "REASON", "SUPPLY")).rename(str.lower) for name in names}
+        return {
+            name: folder.table(name)
+            .collect()
+            .select(pl.selectors.ends_with("_ID", "_DATE", "BIRTH", "COUNT", "DAYS", "REASON", "SUPPLY"))
+            .rename(str.lower)
+            for name in names
+        }
 
 
 @needs_reference
@@ -134,11 +167,15 @@ def test_an_atlas_cohort_runs_on_every_engine(load):
 @needs_reference
 def test_gibleed_in_a_read_only_session(postgres):
     url, connection = postgres
-    for name, frame in gibleed("person", "observation_period", "drug_exposure", "condition_occurrence", "concept_ancestor").items():
+    for name, frame in gibleed(
+        "person", "observation_period", "drug_exposure", "condition_occurrence", "concept_ancestor"
+    ).items():
         load_postgres(connection, "vocabulary" if "concept" in name else "cdm", name, frame)
     connection.execute("CREATE TABLE cdm.death (person_id bigint, death_date date)")
     study = REFERENCE / "studies" / "bleeding.toml"
-    with rl.connect(f"{url}?options=-c%20default_transaction_read_only%3Don", schema="cdm", vocabulary_schema="vocabulary") as source:
+    with rl.connect(
+        f"{url}?options=-c%20default_transaction_read_only%3Don", schema="cdm", vocabulary_schema="vocabulary"
+    ) as source:
         assert_same(rl.run(study, source), rl.run(study, REFERENCE / "omop" / "gibleed"))
 
 
@@ -176,7 +213,9 @@ def test_a_design_past_the_column_limit_is_split(loaded, trial):
 def test_select_rights_suffice_and_a_missing_right_is_named(loaded, trial):
     url, connection = loaded
     role = f"r{url[-12:]}"
-    connection.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'; REVOKE ALL ON DATABASE {url.rpartition('/')[2]} FROM PUBLIC")
+    connection.execute(
+        f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'; REVOKE ALL ON DATABASE {url.rpartition('/')[2]} FROM PUBLIC"
+    )
     connection.execute(f"GRANT CONNECT ON DATABASE {url.rpartition('/')[2]} TO {role}")
     with rl.connect(url.replace("owner", role)) as source:
         with pytest.raises(rl.DataError, match="permission denied for table trial.*SELECT"):
@@ -195,7 +234,9 @@ def test_scratch_tables_go_after_a_failure_too(hospitals, postgres, tmp_path):
     for options in ({}, {"scratch_schema": "scratch"}):
         with rl.connect(url, schema="cdm", **options) as source:
             fit = rl.run(hospitals[1]["cox"], source)
-            assert sum("drug_exposure" in sql for sql in fit.provenance.sql.values()) == 2  # the cohort, and the check of its concepts
+            assert (
+                sum("drug_exposure" in sql for sql in fit.provenance.sql.values()) == 2
+            )  # the cohort, and the check of its concepts
             with pytest.raises(rl.DataError, match="must be 0 or 1"):
                 rl.run(study, source)
             assert connection.execute("SELECT count(*) FROM pg_class WHERE relname LIKE 'rowless%'").fetchone() == (0,)
@@ -203,7 +244,11 @@ def test_scratch_tables_go_after_a_failure_too(hospitals, postgres, tmp_path):
 
 def test_no_message_holds_the_password(loaded):
     url, connection = loaded
-    wrong = {url.replace(PASSWORD, f"{PASSWORD}x"): "password authentication failed", f"{url}x": "does not exist", f"{url}?{PASSWORD}": "malformed"}
+    wrong = {
+        url.replace(PASSWORD, f"{PASSWORD}x"): "password authentication failed",
+        f"{url}x": "does not exist",
+        f"{url}?{PASSWORD}": "malformed",
+    }
     for place, message in wrong.items():
         with pytest.raises(rl.DataError, match=message) as refusal:
             rl.connect(place)
@@ -212,7 +257,10 @@ def test_no_message_holds_the_password(loaded):
         rl.connect(url, schema="nowhere").table("trial")
     source = rl.connect(url).table("trial")
     assert PASSWORD not in repr(source) + str(rl.glm("stay ~ age", source).to_dict())
-    connection.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()")
+    connection.execute(
+        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = current_database() AND pid <> "
+        "pg_backend_pid()"
+    )
     with pytest.raises(rl.DataError, match="while .*connection to PostgreSQL was lost"):
         rl.glm("stay ~ age", source)
 
@@ -245,7 +293,9 @@ def test_separate_servers_work_at_the_same_time_and_may_answer_by_files(loaded, 
 
 def test_ctrl_c_cancels_the_running_query(loaded):
     url, connection = loaded
-    command = subprocess.Popen([sys.executable, "-m", "rowless", "query", url, "SELECT pg_sleep(60)"], stderr=subprocess.PIPE, text=True)
+    command = subprocess.Popen(
+        [sys.executable, "-m", "rowless", "query", url, "SELECT pg_sleep(60)"], stderr=subprocess.PIPE, text=True
+    )
 
     def sleeping():
         return connection.execute("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'").fetchone()[0]
@@ -269,7 +319,10 @@ def test_into_replaces_one_studys_rows_in_one_transaction(load, trial, tmp_path)
     counts = "SELECT study, count(*) AS n FROM rowless_coefficients GROUP BY study ORDER BY study"
     assert source.query(counts).rows() == [("first", 3), ("second's", 2)]
     assert source.query("SELECT * FROM rowless_random_effects").is_empty()
-    assert source.query("SELECT estimate FROM rowless_coefficients WHERE term = 'dose'").item() == fit.coefficients["estimate"][1]
+    assert (
+        source.query("SELECT estimate FROM rowless_coefficients WHERE term = 'dose'").item()
+        == fit.coefficients["estimate"][1]
+    )
     with pytest.raises(rl.DataError, match='writing the results into "nowhere"'):
         rl.run(first, source, into="nowhere")
     assert source.query("SELECT count(*) FROM rowless_tests WHERE study = 'other'").item() == 1

@@ -1,12 +1,11 @@
 import numpy as np
 import polars as pl
 import pytest
+import rowless as rl
 from hypothesis import given
 from hypothesis import strategies as st
 from make_trial import trial as new_trial
 from support import R, assert_like_r, assert_same, by_site, column
-
-import rowless as rl
 
 PLAIN = "Surv(days, died) ~ age + dose + stage"
 
@@ -15,7 +14,11 @@ PLAIN = "Surv(days, died) ~ age + dose + stage"
     ("name", "formula", "options"),
     [
         ("cox_efron", PLAIN, {}),
-        ("cox_entry_cluster", "Surv(entry, days, died) ~ age + stage + offset(dose / 10) + strata(sex)", {"weights": "w", "cluster": "family"}),
+        (
+            "cox_entry_cluster",
+            "Surv(entry, days, died) ~ age + stage + offset(dose / 10) + strata(sex)",
+            {"weights": "w", "cluster": "family"},
+        ),
         ("cox_breslow_weighted", "Surv(entry, days, died) ~ age + dose", {"weights": "w", "ties": "breslow"}),
     ],
 )
@@ -61,12 +64,18 @@ def test_whole_weights_are_repeated_rows(seed):
     data = new_trial(120, seed).with_columns(w=pl.col("w").ceil().cast(int))
     repeated = data[np.repeat(np.arange(len(data)), data["w"])]
     formula = "Surv(entry, days, died) ~ age + dose"
-    assert_same(rl.cox(formula, data, site="site", weights="w", ties="breslow"), rl.cox(formula, repeated, site="site", ties="breslow"))
+    assert_same(
+        rl.cox(formula, data, site="site", weights="w", ties="breslow"),
+        rl.cox(formula, repeated, site="site", ties="breslow"),
+    )
 
 
 def test_splitting_rows_in_time_changes_nothing(trial, either_way):
     cut = (pl.col("days") / 2).floor()
-    early, late = trial.filter(cut > 0).with_columns(start=0.0, days=cut, died=pl.col("died") * 0), trial.with_columns(start=cut)
+    early, late = (
+        trial.filter(cut > 0).with_columns(start=0.0, days=cut, died=pl.col("died") * 0),
+        trial.with_columns(start=cut),
+    )
     split = rl.cox("Surv(start, days, died) ~ age + dose + stage", pl.concat([early, late]), site="site")
     assert_same(split, rl.cox(PLAIN, trial, site="site"))
 

@@ -1,9 +1,8 @@
 import numpy as np
 import polars as pl
 import pytest
-from support import R, assert_like_r, assert_same, column
-
 import rowless as rl
+from support import R, assert_like_r, assert_same, column
 
 
 @pytest.mark.parametrize(
@@ -30,16 +29,25 @@ def test_a_two_by_two_table_by_hand():
 
 @pytest.mark.parametrize(("family", "outcome"), [("gaussian", "stay"), ("binomial", "relapse"), ("poisson", "visits")])
 def test_a_timestamp_loses_no_digits(trial, either_way, family, outcome):
-    near, far = (rl.glm(f"{outcome} ~ age", trial.with_columns(pl.col("age") + shift), family=family) for shift in (0, 1.7e9))
+    near, far = (
+        rl.glm(f"{outcome} ~ age", trial.with_columns(pl.col("age") + shift), family=family) for shift in (0, 1.7e9)
+    )
     assert column(far)[1] == pytest.approx(column(near)[1], rel=1e-7)
     assert column(far, "std_error")[1] == pytest.approx(column(near, "std_error")[1], rel=1e-7)
 
 
 def test_separation_names_its_column_everywhere(trial, either_way, tmp_path):
-    fit = rl.glm("relapse ~ age + marker", trial.with_columns(marker=pl.col("relapse") * (pl.col("dose") > 5)), family="binomial")
+    fit = rl.glm(
+        "relapse ~ age + marker", trial.with_columns(marker=pl.col("relapse") * (pl.col("dose") > 5)), family="binomial"
+    )
     assert not fit.converged
     assert '"marker" separates' in fit.warnings[0] and '"age"' not in fit.warnings[0]
-    for shown in (fit.summary(), fit._repr_html_(), fit.report(tmp_path / "r.html").read_text(), fit.plot().get_suptitle()):
+    for shown in (
+        fit.summary(),
+        fit._repr_html_(),
+        fit.report(tmp_path / "r.html").read_text(),
+        fit.plot().get_suptitle(),
+    ):
         assert "NOT CONVERGED" in shown
 
 

@@ -6,12 +6,11 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from support import REFERENCE, needs_reference
-
 import rowless as rl
 from rowless.solvers.estimand import value_of
 from rowless.solvers.transportability import effect, effect_factors
 from rowless.study.diagram import read_diagram
+from support import REFERENCE, needs_reference
 
 
 def causal_models(graph, differs, seed):
@@ -19,15 +18,23 @@ def causal_models(graph, differs, seed):
     random, names = np.random.default_rng(seed), [*graph.variables, *graph.confounded]
 
     def table(name):
-        causes = [*graph.parents([name]), *(pair for pair in graph.confounded if name in pair)] if name in graph.variables else []
+        causes = (
+            [*graph.parents([name]), *(pair for pair in graph.confounded if name in pair)]
+            if name in graph.variables
+            else []
+        )
         return random.dirichlet([0.7, 0.7], (2,) * len(causes)) * 0.9 + 0.05, [names.index(n) for n in (*causes, name)]
 
     source = {name: table(name) for name in names}
     target = source | {name: table(name) for name in differs}
 
     def joint(population, randomized=()):
-        tables = {"source": source, "target": target}[population] | {n: (np.full(2, 0.5), [names.index(n)]) for n in randomized}
-        return np.einsum(*itertools.chain(*tables.values()), list(range(len(graph.variables))), optimize="greedy")[..., None]
+        tables = {"source": source, "target": target}[population] | {
+            n: (np.full(2, 0.5), [names.index(n)]) for n in randomized
+        }
+        return np.einsum(*itertools.chain(*tables.values()), list(range(len(graph.variables))), optimize="greedy")[
+            ..., None
+        ]
 
     return joint
 
@@ -48,9 +55,18 @@ def test_random_diagrams_give_the_true_effect():
     random, verdicts = np.random.default_rng(0), []
     for seed in range(400):
         names = list("ABCDEFG")[: random.integers(3, 8)]
-        arcs = [f"{a} {kind} {b}" for a, b in itertools.combinations(names, 2) for kind, p in (("->", 0.4), ("<->", 0.25)) if random.random() < p]
+        arcs = [
+            f"{a} {kind} {b}"
+            for a, b in itertools.combinations(names, 2)
+            for kind, p in (("->", 0.4), ("<->", 0.25))
+            if random.random() < p
+        ]
         treatment = random.choice(names[:-1], random.integers(1, 3), replace=False).tolist()
-        case = {"differs": [name for name in names if random.random() < 0.4], "treatment": treatment, "outcome": names[-1:]}
+        case = {
+            "differs": [name for name in names if random.random() < 0.4],
+            "treatment": treatment,
+            "outcome": names[-1:],
+        }
         verdicts.append(rl.identify("; ".join(names + arcs), **case).transportable)
         if verdicts[-1]:
             assert_true_effect("; ".join(names + arcs), **case, seed=seed)
@@ -89,7 +105,10 @@ def test_estimate_from_an_experiment_and_the_targets_observations():
     joint, names = causal_models(found.diagram, ["Z"], 3), found.diagram.variables
     truth, covered = 2 * joint("target", "X").sum(axis=0).ravel(), []
     for seed in range(60):
-        target, trial = sample(joint("target"), names, 2_000, seed).select("Z"), sample(joint("source", "X"), names, 2_000, 100 + seed)
+        target, trial = (
+            sample(joint("target"), names, 2_000, seed).select("Z"),
+            sample(joint("source", "X"), names, 2_000, 100 + seed),
+        )
         table = found.estimate(target, experiment=trial, draws=300)
         covered.append((table["conf_low"].to_numpy() < truth) & (truth < table["conf_high"].to_numpy()))
     assert table.select("X", "Y").rows() == [("0", "0"), ("0", "1"), ("1", "0"), ("1", "1")]

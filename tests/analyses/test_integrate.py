@@ -3,16 +3,20 @@ import itertools
 import numpy as np
 import polars as pl
 import pytest
+import rowless as rl
 from make_trial import trial as new_trial
+from rowless.analyses import integrate
 from scipy import stats
 from support import assert_same, by_site, column
 
-import rowless as rl
-from rowless.analyses import integrate
-
 COX, LINEAR, LOGISTIC = "Surv(days, died) ~ age + dose + sex", "stay ~ age + dose", "relapse ~ age + dose"
 WEIGHTS = {"s2": 1.0, "s3": 0.5, "s4": 0.0, "s5": 0.25, "s6": 0.1}
-MODELS = [(LINEAR, {}), (LOGISTIC, {"family": "binomial"}), ("visits ~ age + offset(log(years))", {"family": "poisson"}), (COX, {})]
+MODELS = [
+    (LINEAR, {}),
+    (LOGISTIC, {"family": "binomial"}),
+    ("visits ~ age + offset(log(years))", {"family": "poisson"}),
+    (COX, {}),
+]
 
 
 def weighted(data, weights=WEIGHTS):
@@ -24,26 +28,38 @@ def fit(formula, data, **options):
 
 
 def plain(formula, data, **options):
-    return rl.cox(formula, data, site="site", ties="breslow", robust=False, **options) if "Surv" in formula else rl.glm(formula, data, **options)
+    return (
+        rl.cox(formula, data, site="site", ties="breslow", robust=False, **options)
+        if "Surv" in formula
+        else rl.glm(formula, data, **options)
+    )
 
 
 @pytest.mark.parametrize(("formula", "options"), MODELS)
 def test_fixed_weights_give_the_weighted_fit_and_the_likelihood_ratio_tests(trial, either_way, formula, options):
     found = fit(formula, trial, site_weights=WEIGHTS, ties="breslow", **options)
     assert column(found) == pytest.approx(column(plain(formula, weighted(trial), weights="k", **options)), rel=1e-7)
-    alone, other, both = (plain(formula, trial.filter(pl.col("site").is_in(s)), **options) for s in (["s1"], ["s3"], ["s1", "s3"]))
+    alone, other, both = (
+        plain(formula, trial.filter(pl.col("site").is_in(s)), **options) for s in (["s1"], ["s3"], ["s1", "s3"])
+    )
     for name in ("estimate", "std_error"):
         assert found.local_coefficients[name].to_numpy() == pytest.approx(column(alone, name), rel=1e-5)
     statistic = 2 * (alone.log_likelihood + other.log_likelihood - both.log_likelihood)
     if formula == LINEAR:
         squares = [each.sigma**2 * (each.n - 3) for each in (alone, other, both)]
         statistic = both.n * np.log(squares[2] / (squares[0] + squares[1]))
-    assert found.sites.filter(site="s3")["p_value"][0] == pytest.approx(stats.chi2.sf(statistic, len(column(alone))), rel=1e-6)
+    assert found.sites.filter(site="s3")["p_value"][0] == pytest.approx(
+        stats.chi2.sf(statistic, len(column(alone))), rel=1e-6
+    )
 
 
 def test_press_equals_refitting_without_each_row(trial):
     data, local = weighted(trial), int((trial["site"] == "s1").sum())
-    x, y, k = np.column_stack([np.ones(len(data)), data["age"], data["dose"]]), data["stay"].to_numpy(), data["k"].to_numpy()
+    x, y, k = (
+        np.column_stack([np.ones(len(data)), data["age"], data["dose"]]),
+        data["stay"].to_numpy(),
+        data["k"].to_numpy(),
+    )
     errors = []
     for j in range(local):
         root = np.sqrt(k * (np.arange(len(y)) != j))
@@ -56,9 +72,16 @@ def test_the_cox_loss_is_close_to_refitting_and_the_score_form_is_closer():
     local = data.filter(site="s1")
     refitted = 0.0
     for j in range(len(local)):
-        model = rl.cox(COX, data.filter(pl.int_range(pl.len()) != j), site="site", weights="k", ties="breslow", robust=False)
-        refitted += (model.evaluate(local, None)["deviance"] - model.evaluate(local.filter(pl.int_range(pl.len()) != j))["deviance"]) / 2
-    score, martingale = (fit(COX, data, site_weights=WEIGHTS, ties="breslow", leave_out=form).loss for form in ("score", "martingale"))
+        model = rl.cox(
+            COX, data.filter(pl.int_range(pl.len()) != j), site="site", weights="k", ties="breslow", robust=False
+        )
+        refitted += (
+            model.evaluate(local, None)["deviance"]
+            - model.evaluate(local.filter(pl.int_range(pl.len()) != j))["deviance"]
+        ) / 2
+    score, martingale = (
+        fit(COX, data, site_weights=WEIGHTS, ties="breslow", leave_out=form).loss for form in ("score", "martingale")
+    )
     assert abs(score - refitted) < min(0.05, abs(martingale - refitted))
 
 
@@ -76,12 +99,18 @@ def test_the_expansion_of_the_cox_loss_is_close_to_the_direct_form(monkeypatch, 
 @pytest.mark.parametrize(("formula", "options"), [MODELS[0], MODELS[3]])
 def test_the_full_search_beats_a_grid(formula, options):
     data = new_trial(240, seed=5, sites=3)
-    grid = [fit(formula, data, site_weights={"s2": a, "s3": b}, **options).loss for a, b in itertools.product([0, 0.1, 0.4, 1], repeat=2)]
+    grid = [
+        fit(formula, data, site_weights={"s2": a, "s3": b}, **options).loss
+        for a, b in itertools.product([0, 0.1, 0.4, 1], repeat=2)
+    ]
     full, two = (fit(formula, data, search=search, **options) for search in ("full", "two-parameter"))
     assert full.loss <= min(*grid, two.loss) + 1e-3
     low, high = two.thresholds
     for weight, p_value in two.sites.filter(pl.col("site") != "s1").select("weight", "p_value").iter_rows():
-        assert weight == pytest.approx(np.clip((p_value - low) / max(high - low, 1e-3), 0, 1), abs=2e-3) or abs(p_value - low) < 1e-4
+        assert (
+            weight == pytest.approx(np.clip((p_value - low) / max(high - low, 1e-3), 0, 1), abs=2e-3)
+            or abs(p_value - low) < 1e-4
+        )
 
 
 @pytest.mark.parametrize(("formula", "options"), MODELS)
@@ -116,7 +145,9 @@ def test_without_an_external_site_it_is_the_local_fit(trial):
 
 def test_predictions_use_the_local_baseline(trial):
     found, local = fit(COX, trial, site_weights=dict.fromkeys(WEIGHTS, 0)), rl.cox(COX, trial.filter(site="s1"))
-    assert found.predict(trial.tail(5), times=30).to_numpy() == pytest.approx(local.predict(trial.tail(5), times=30).to_numpy(), rel=1e-6)
+    assert found.predict(trial.tail(5), times=30).to_numpy() == pytest.approx(
+        local.predict(trial.tail(5), times=30).to_numpy(), rel=1e-6
+    )
 
 
 def test_awkward_sites(trial):

@@ -1,14 +1,13 @@
 import numpy as np
 import polars as pl
 import pytest
+import rowless as rl
 from hypothesis import given
 from hypothesis import strategies as st
 from make_trial import trial as new_trial
+from rowless.solvers import mixed
 from scipy import stats
 from support import R, assert_like_r, assert_near, assert_same, by_site, column
-
-import rowless as rl
-from rowless.solvers import mixed
 
 SLOPE = "stay ~ age + dose * sex + stage + (1 + dose | site)"
 

@@ -3,9 +3,8 @@ import itertools
 import numpy as np
 import polars as pl
 import pytest
-from scipy import stats
-
 import rowless as rl
+from scipy import stats
 
 DIAGRAM = "A -> K; A -> Y; K -> Y; G -> Y"
 OPTIONS = {"site": "site", "target": "t", "outcome": "Y", "differs": ["K"], "hidden": ["K"]}
@@ -38,7 +37,11 @@ def score(row, k_rows, other_rows):
     for a, k, g, y in itertools.product(range(3), range(2), range(3), range(2)):
         if row["A"] in (a, None) and row["G"] in (g, None):
             at = {"A": a, "K": k, "G": g, "Y": y}
-            rest = chance(other_rows, "A", "", at, 3) * chance(other_rows, "G", "", at, 3) * chance(other_rows, "Y", "AKG", at, 2)
+            rest = (
+                chance(other_rows, "A", "", at, 3)
+                * chance(other_rows, "G", "", at, 3)
+                * chance(other_rows, "Y", "AKG", at, 2)
+            )
             joint[y] += rest * chance(k_rows, "K", "A", at, 2)
     return round(joint[1] / joint.sum(), 12)
 
@@ -59,7 +62,9 @@ def test_subtracting_counts_equals_refitting(design):
     alone = np.array([without(i, i) for i in range(len(target))])
     test = stats.mannwhitneyu(alone[up], alone[down], method="asymptotic")
     found = fit.validation.filter(design=design).row(0, named=True)
-    assert (found["auc"], found["loo_auc"], found["loo_p_value"]) == pytest.approx((np.mean(pairs), test.statistic / len(pairs), test.pvalue))
+    assert (found["auc"], found["loo_auc"], found["loo_p_value"]) == pytest.approx(
+        (np.mean(pairs), test.statistic / len(pairs), test.pvalue)
+    )
     assert found["brier"] == pytest.approx(np.mean((alone - [r["Y"] for r in target]) ** 2))
     assert found["auc_low"] < found["auc"] < found["auc_high"]
 
@@ -90,7 +95,12 @@ def test_sampled_pairs_agree_with_all_pairs(monkeypatch):
 
 def test_a_confounded_component_comes_from_the_target_whole():
     fit = rl.transport(f"{DIAGRAM}; K <-> G", both(), **OPTIONS)
-    assert dict(fit.shifts.select("variable", "taken_from").iter_rows()) == {"A": "source", "K": "target", "G": "target", "Y": "source"}
+    assert dict(fit.shifts.select("variable", "taken_from").iter_rows()) == {
+        "A": "source",
+        "K": "target",
+        "G": "target",
+        "Y": "source",
+    }
     assert fit.network.parents["G"] == ("A", "K")
 
 

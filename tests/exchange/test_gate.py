@@ -4,12 +4,11 @@ import msgspec
 import numpy as np
 import polars as pl
 import pytest
-from make_trial import trial as new_trial
-from support import REFERENCE, assert_same, by_files, by_site, needs_reference, write_study
-
 import rowless as rl
+from make_trial import trial as new_trial
 from rowless.exchange.format import questions_path, read_file, write_file
 from rowless.questions import AskDerivatives, AskMoments
+from support import REFERENCE, assert_same, by_files, by_site, needs_reference, write_study
 
 DATA = new_trial(300, sites=1).drop("site")
 ROW = pl.int_range(pl.len())
@@ -38,10 +37,22 @@ def opened(tmp_path, model):
         (linear("stay ~ age + dose + days + years"), DATA.head(14), "more than one for every 3 people"),
         (linear("stay ~ flag"), DATA.with_columns(flag=7 + (ROW < 3)), '"flag" has 1 to 4'),
         (linear("stay ~ flag"), DATA.with_columns(flag=ROW < 12, person_id=ROW // 3), '"flag" has 1 to 4'),
-        (linear("stay ~ stage", levels={"stage": ["0", "I", "II", "III"]}), DATA.with_columns(stage=pl.when(ROW < 2).then(pl.lit("0")).otherwise("stage")), r'"stage\[0\]" has 1 to 4'),
+        (
+            linear("stay ~ stage", levels={"stage": ["0", "I", "II", "III"]}),
+            DATA.with_columns(stage=pl.when(ROW < 2).then(pl.lit("0")).otherwise("stage")),
+            r'"stage\[0\]" has 1 to 4',
+        ),
         (linear("stay ~ a + b"), DATA.with_columns(a=ROW < 100, b=ROW < 101), "isolates one patient"),
-        (linear("stay ~ a + b"), DATA.with_columns(a=ROW < 99, b=ROW < 102, person_id=ROW // 3), "isolates one patient"),
-        (linear("stay ~ age", weights="w"), DATA.with_columns(w=pl.col("years") * (1 + 2e3 * (ROW < 4))), "nearly all of the weights"),
+        (
+            linear("stay ~ a + b"),
+            DATA.with_columns(a=ROW < 99, b=ROW < 102, person_id=ROW // 3),
+            "isolates one patient",
+        ),
+        (
+            linear("stay ~ age", weights="w"),
+            DATA.with_columns(w=pl.col("years") * (1 + 2e3 * (ROW < 4))),
+            "nearly all of the weights",
+        ),
         (NETWORK, DATA.head(60), "cell with 1 to 4"),
     ],
 )
@@ -91,13 +102,21 @@ def test_only_the_site_sets_the_rules(tmp_path):
 
 def test_a_site_may_send_rounded_counts_and_the_result_says_so(tmp_path):
     places = {"home": DATA, "away": DATA.head(60)}
-    fit, _ = by_files(write_study(tmp_path / "study.toml", places, **NETWORK), places, tmp_path, ["home"], round_counts=True)
+    fit, _ = by_files(
+        write_study(tmp_path / "study.toml", places, **NETWORK), places, tmp_path, ["home"], round_counts=True
+    )
     assert any("rounded to multiples of 5" in warning for warning in fit.warnings)
-    assert all(cell % 5 == 0 for cell in json.loads((tmp_path / "answer-01-away.json").read_text())["sums"][0]["cells"][0])
+    assert all(
+        cell % 5 == 0 for cell in json.loads((tmp_path / "answer-01-away.json").read_text())["sums"][0]["cells"][0]
+    )
 
 
 def test_no_patients_value_or_small_count_is_in_an_answer(tmp_path):
-    data = DATA.with_columns(person_id=ROW + 987_654_000, days=pl.col("days") + 0.123_456, age=pl.when(ROW > 1).then(pl.col("age") + 0.654_321))
+    data = DATA.with_columns(
+        person_id=ROW + 987_654_000,
+        days=pl.col("days") + 0.123_456,
+        age=pl.when(ROW > 1).then(pl.col("age") + 0.654_321),
+    )
     by_files(write_study(tmp_path / "study.toml", ["away"], **COX, diagnostics=True), {"away": data}, tmp_path)
     for text in (path.read_text() for path in tmp_path.glob("answer*")):
         assert not any(mark in text for mark in ("987654", ".123456", ".654321"))
@@ -107,7 +126,9 @@ def test_no_patients_value_or_small_count_is_in_an_answer(tmp_path):
 @pytest.mark.parametrize("seed", range(6))
 def test_ordinary_small_studies_pass(tmp_path, seed):
     places = by_site(new_trial(320, seed, sites=4))
-    study = write_study(tmp_path / "study.toml", places, method="cox", formula="Surv(days, died) ~ age + dose + sex + stage")
+    study = write_study(
+        tmp_path / "study.toml", places, method="cox", formula="Surv(days, died) ~ age + dose + sex + stage"
+    )
     fit, rounds = by_files(study, places, tmp_path)
     assert rounds <= 4
     assert_same(fit, rl.run(study, places), 1e-6)

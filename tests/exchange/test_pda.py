@@ -3,9 +3,8 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from support import REFERENCE, assert_same, by_site, needs_reference, write_study
-
 import rowless as rl
+from support import REFERENCE, assert_same, by_site, needs_reference, write_study
 
 MODEL = {"method": "lmm", "formula": "stay ~ stage + dose + (1 | site)", "levels": {"stage": ["II", "I", "III"]}}
 
@@ -26,7 +25,9 @@ def test_files_that_sites_write_give_the_live_fit(trial, tmp_path):
 
 def test_rounding_is_warned_about_where_it_matters(trial, tmp_path):
     for path in answered(tmp_path, by_site(trial.with_columns(pl.col("dose") / 1_000)))[1]:
-        path.write_text(json.dumps({key: np.round(values, 4).tolist() for key, values in json.loads(path.read_text()).items()}))
+        path.write_text(
+            json.dumps({key: np.round(values, 4).tolist() for key, values in json.loads(path.read_text()).items()})
+        )
     assert 'matters for "dose"' in rl.pda_fit(tmp_path).warnings[-1]
 
 

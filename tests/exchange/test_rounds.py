@@ -5,10 +5,9 @@ import shutil
 
 import polars as pl
 import pytest
+import rowless as rl
 from make_trial import trial as new_trial
 from support import assert_same, by_files, by_site, write_study
-
-import rowless as rl
 
 COX = "Surv(days, died) ~ age + dose + sex + stage"
 EXTERNAL = {"age": 0.02, "sex[male]": 0.6, "years": 0.1}
@@ -17,13 +16,39 @@ STUDIES = {
     "linear": ({"method": "glm", "formula": "stay ~ . - family - entry"}, 1),
     "logistic": ({"method": "glm", "formula": "relapse ~ age + sex * stage", "family": "binomial"}, 4),
     "poisson": ({"method": "glm", "formula": "visits ~ 0 + dose + stage + offset(log(years))", "family": "poisson"}, 4),
-    "cox": ({"method": "cox", "formula": "Surv(entry, days, died) ~ age + dose + stage + strata(sex)", "weights": "w", "diagnostics": True}, 4),
+    "cox": (
+        {
+            "method": "cox",
+            "formula": "Surv(entry, days, died) ~ age + dose + stage + strata(sex)",
+            "weights": "w",
+            "diagnostics": True,
+        },
+        4,
+    ),
     "coxkl": ({"method": "coxkl", "formula": COX, "external": EXTERNAL}, 4),
-    "coxkl of two": ({"method": "coxkl", "formula": COX, "external": [EXTERNAL, "years"], "eta": [[1, 0], [2, 1]], "folds": 3}, 4),
-    "linear integrate": ({"method": "integrate", "formula": "stay ~ age + stage", "local": "s1", "site_intercepts": True}, 1),
+    "coxkl of two": (
+        {"method": "coxkl", "formula": COX, "external": [EXTERNAL, "years"], "eta": [[1, 0], [2, 1]], "folds": 3},
+        4,
+    ),
+    "linear integrate": (
+        {"method": "integrate", "formula": "stay ~ age + stage", "local": "s1", "site_intercepts": True},
+        1,
+    ),
     "cox integrate": ({"method": "integrate", "formula": COX, "local": "s1"}, 5),
-    "full integrate": ({"method": "integrate", "formula": COX, "local": "s1", "search": "full", "leave_out": "martingale"}, 5),
-    "logistic integrate": ({"method": "integrate", "formula": "relapse ~ age + stage", "family": "binomial", "local": "s1", "search": "two-parameter"}, 5),
+    "full integrate": (
+        {"method": "integrate", "formula": COX, "local": "s1", "search": "full", "leave_out": "martingale"},
+        5,
+    ),
+    "logistic integrate": (
+        {
+            "method": "integrate",
+            "formula": "relapse ~ age + stage",
+            "family": "binomial",
+            "local": "s1",
+            "search": "two-parameter",
+        },
+        5,
+    ),
 }
 
 
@@ -31,7 +56,10 @@ STUDIES = {
 def places():
     """One site lacks the reference level, and another the last."""
     sites = by_site(new_trial(1_500, seed=4, sites=3))
-    return sites | {"s2": sites["s2"].filter(pl.col("stage") != "I"), "s3": sites["s3"].filter(pl.col("stage") != "III")}
+    return sites | {
+        "s2": sites["s2"].filter(pl.col("stage") != "I"),
+        "s3": sites["s3"].filter(pl.col("stage") != "III"),
+    }
 
 
 @pytest.mark.parametrize("mixed", [False, True])
@@ -50,11 +78,19 @@ def test_files_equal_the_live_fit(places, tmp_path, name, mixed):
         if getattr(live, table, None) is not None:
             keys = [getattr(live, table).columns[0]]
             ours = getattr(fit, table).join(getattr(live, table), on=keys, how="semi")
-            assert ours.select(pl.col(pl.Float64)).to_numpy() == pytest.approx(getattr(live, table).select(pl.col(pl.Float64)).to_numpy(), rel=1e-4, abs=1e-6)
+            assert ours.select(pl.col(pl.Float64)).to_numpy() == pytest.approx(
+                getattr(live, table).select(pl.col(pl.Float64)).to_numpy(), rel=1e-4, abs=1e-6
+            )
 
 
 def test_the_source_side_of_transport_takes_one_round(places, tmp_path):
-    model = {"method": "transport", "formula": "stage -> relapse; sex -> relapse", "target": "s1", "outcome": "relapse", "differs": ["stage"]}
+    model = {
+        "method": "transport",
+        "formula": "stage -> relapse; sex -> relapse",
+        "target": "s1",
+        "outcome": "relapse",
+        "differs": ["stage"],
+    }
     study = write_study(tmp_path / "study.toml", places, **model)
     (fit, rounds), live = by_files(study, places, tmp_path / "exchange", ["s1"]), rl.run(study, places)
     assert rounds == 1 and fit.validation.tail(3).equals(live.validation.tail(3)) and fit.shifts.equals(live.shifts)
@@ -138,7 +174,9 @@ def test_a_damaged_file_is_named(begun, damage, message):
 
 def test_a_file_that_was_only_renamed_or_laid_out_anew_is_fine(begun):
     study, folder = begun
-    (folder / "reply (1).json").write_text("\ufeff" + json.dumps(json.loads((folder / "answer-01-s2.json").read_text()), indent=4), newline="\r\n")
+    (folder / "reply (1).json").write_text(
+        "\ufeff" + json.dumps(json.loads((folder / "answer-01-s2.json").read_text()), indent=4), newline="\r\n"
+    )
     (folder / "answer-01-s2.json").unlink()
     assert waiting_of(study, folder).round == 2
 
@@ -172,7 +210,9 @@ def test_data_that_changed_between_rounds_is_caught_on_both_sides(begun, places,
 
 def test_a_site_name_cannot_steer_a_file(places, tmp_path):
     named = dict(zip(["../../up", "A/b", "a/B"], places.values()))
-    fit, _ = by_files(write_study(tmp_path / "study.toml", named, method="glm", formula="stay ~ age"), named, tmp_path / "in" / "here")
+    fit, _ = by_files(
+        write_study(tmp_path / "study.toml", named, method="glm", formula="stay ~ age"), named, tmp_path / "in" / "here"
+    )
     assert len(fit.sites) == 3 and {path.parent for path in tmp_path.rglob("*.json")} == {tmp_path / "in" / "here"}
 
 

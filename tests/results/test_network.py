@@ -4,10 +4,9 @@ from xml.etree import ElementTree
 import numpy as np
 import polars as pl
 import pytest
+import rowless as rl
 from hypothesis import given
 from hypothesis import strategies as st
-
-import rowless as rl
 from rowless.results.network import BayesianNetwork
 
 
@@ -15,7 +14,9 @@ def random_network(seed, size=6):
     random, names = np.random.default_rng(seed), [f"n{k}" for k in range(size)]
     states = {name: tuple(f"s{k}" for k in range(random.integers(2, 4))) for name in names}
     parents = {name: tuple(other for other in names[:k] if random.random() < 0.4) for k, name in enumerate(names)}
-    tables = {name: random.dirichlet(np.ones(len(states[name])), [len(states[p]) for p in parents[name]]) for name in names}
+    tables = {
+        name: random.dirichlet(np.ones(len(states[name])), [len(states[p]) for p in parents[name]]) for name in names
+    }
     return BayesianNetwork(states, parents, tables, {})
 
 
@@ -25,9 +26,14 @@ def test_posteriors_equal_enumeration(seed):
     names = list(network.states)
     operands = [(network.tables[n], [names.index(m) for m in (*network.parents[n], n)]) for n in names]
     joint, target = np.einsum(*itertools.chain(*operands), range(len(names))), random.choice(names)
-    rows = [{n: str(random.choice(s)) if random.random() < 0.6 else None for n, s in network.states.items() if n != target} for _ in range(8)]
+    rows = [
+        {n: str(random.choice(s)) if random.random() < 0.6 else None for n, s in network.states.items() if n != target}
+        for _ in range(8)
+    ]
     for row, found in zip(rows, network.predict(pl.DataFrame(rows), target).to_numpy()):
-        part = joint[np.ix_(*(range(len(s)) if not row.get(n) else [s.index(row[n])] for n, s in network.states.items()))]
+        part = joint[
+            np.ix_(*(range(len(s)) if not row.get(n) else [s.index(row[n])] for n, s in network.states.items()))
+        ]
         wanted = np.einsum(part, range(len(names)), [names.index(target)]) / part.sum()
         assert found == pytest.approx(wanted)
         assert list(network.posterior(target, row).values()) == pytest.approx(wanted)
@@ -35,7 +41,9 @@ def test_posteriors_equal_enumeration(seed):
 
 def test_hundreds_of_findings_do_not_underflow():
     names = [f"f{k}" for k in range(600)]
-    tables = {"y": np.array([0.5, 0.5])} | {name: np.array([[0.01, 0.99], [0.01 * 2 ** (1 / 600), 0.99]]) for name in names}
+    tables = {"y": np.array([0.5, 0.5])} | {
+        name: np.array([[0.01, 0.99], [0.01 * 2 ** (1 / 600), 0.99]]) for name in names
+    }
     network = BayesianNetwork(dict.fromkeys(tables, ("a", "b")), {"y": ()} | dict.fromkeys(names, ("y",)), tables, {})
     assert network.posterior("y", dict.fromkeys(names, "a"))["b"] == pytest.approx(2 / 3)
 
@@ -43,7 +51,9 @@ def test_hundreds_of_findings_do_not_underflow():
 @pytest.fixture
 def learned():
     data = pl.DataFrame({"age": [30, 40, 70, 70, None], 'odd, "name"': ["a (1)", "table", "table", None, "a (1)"]})
-    return rl.learn_network('age -> `odd, "name"` ', data, bins={"age": [40, 65]}, levels={'odd, "name"': ["a (1)", "table"]}, prior=0)
+    return rl.learn_network(
+        'age -> `odd, "name"` ', data, bins={"age": [40, 65]}, levels={'odd, "name"': ["a (1)", "table"]}, prior=0
+    )
 
 
 def test_a_row_with_a_missing_value_counts_where_it_can(learned):
@@ -76,7 +86,10 @@ def test_bif_tables_defaults_and_comments(tmp_path):
         probability (c | a) { (yes) 1, 0; default 0.5, 0.5; }"""
     )
     network = rl.read_network(tmp_path / "n.bif")
-    assert network.tables["b"].tolist() == [[0.1, 0.9], [0.6, 0.4]] and network.tables["c"].tolist() == [[0.5, 0.5], [1, 0]]
+    assert network.tables["b"].tolist() == [[0.1, 0.9], [0.6, 0.4]] and network.tables["c"].tolist() == [
+        [0.5, 0.5],
+        [1, 0],
+    ]
 
 
 def test_pmml_and_dot_hold_the_network():
@@ -85,6 +98,10 @@ def test_pmml_and_dot_hold_the_network():
     assert root.find(".//MiningField[@usageType='target']", space).get("name") == "n5"
     for node in root.iterfind("BayesianNetworkModel/BayesianNetworkNodes/DiscreteNode", space):
         for row in node.findall("DiscreteConditionalProbability", space) or [node]:
-            cell = tuple(network.states[p.get("parent")].index(p.get("value")) for p in row.findall("ParentValue", space))
-            assert [float(v.get("probability")) for v in row.findall("ValueProbability", space)] == network.tables[node.get("name")][cell].tolist()
+            cell = tuple(
+                network.states[p.get("parent")].index(p.get("value")) for p in row.findall("ParentValue", space)
+            )
+            assert [float(v.get("probability")) for v in row.findall("ValueProbability", space)] == network.tables[
+                node.get("name")
+            ][cell].tolist()
     assert network.to_dot().count("->") == sum(map(len, network.parents.values()))

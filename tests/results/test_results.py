@@ -7,11 +7,10 @@ from html.parser import HTMLParser
 import numpy as np
 import polars as pl
 import pytest
-from make_trial import trial as new_trial
-from support import FIXTURES, write_study
-
 import rowless as rl
+from make_trial import trial as new_trial
 from rowless.results.storage import to_csv
+from support import FIXTURES, write_study
 
 COX = "Surv(days, died) ~ age + dose + stage"
 FITS = {
@@ -24,10 +23,27 @@ FITS = {
     "integrate": lambda d: rl.integrate(COX, d, site="site", local=d["site"][0], search="two-parameter"),
     "linear integrate": lambda d: rl.integrate("stay ~ age + stage", d, site="site", local=d["site"][0]),
     "coxkl": lambda d: rl.coxkl(COX, d, site="site", external={"age": 0.03}),
-    "coxkl lasso": lambda d: rl.coxkl(COX, d, external=["years", {"age": 0.03}], eta=[[0, 0], [1, 2]], penalty=[0.1, 0.01]),
-    "transport": lambda d: rl.transport("age -> relapse; stage -> relapse; age <-> stage", d, site="site", target=d["site"][0], outcome="relapse", differs=["age"], bins={"age": [62]}),
+    "coxkl lasso": lambda d: rl.coxkl(
+        COX, d, external=["years", {"age": 0.03}], eta=[[0, 0], [1, 2]], penalty=[0.1, 0.01]
+    ),
+    "transport": lambda d: rl.transport(
+        "age -> relapse; stage -> relapse; age <-> stage",
+        d,
+        site="site",
+        target=d["site"][0],
+        outcome="relapse",
+        differs=["age"],
+        bins={"age": [62]},
+    ),
 }
-HOSTILE = ["<script>alert(1)</script>", "=1+1", "$\\broken{$ & co", "\x1b[31m[bold]red", "A very long name of a teaching hospital " * 4, "北京"]
+HOSTILE = [
+    "<script>alert(1)</script>",
+    "=1+1",
+    "$\\broken{$ & co",
+    "\x1b[31m[bold]red",
+    "A very long name of a teaching hospital " * 4,
+    "北京",
+]
 
 
 @pytest.fixture(scope="module")
@@ -71,14 +87,19 @@ def test_users_text_stays_text_in_every_form(tmp_path, name):
     assert HOSTILE[0] in page.text or len(fit.sites) == 1
     assert "\x1b" not in fit.summary() and max(map(len, fit.summary().splitlines())) <= 80
     for table in fit.tables().values():
-        cells = pl.read_csv(io.StringIO(to_csv(table)), infer_schema=False).select(c for c, t in table.schema.items() if t == pl.String)
+        cells = pl.read_csv(io.StringIO(to_csv(table)), infer_schema=False).select(
+            c for c, t in table.schema.items() if t == pl.String
+        )
         assert not any(cell and cell[0] in "=+-@" for row in cells.rows() for cell in row)
 
 
 def test_plots_have_named_kinds_and_take_five_hundred_sites():
     fit = rl.lmm("stay ~ age + (1 + dose | site)", new_trial(5_000, sites=500))
     figure = fit.plot("sites")
-    assert figure.get_size_inches()[1] < 8 and [len(axes.lines[0].get_xdata()) for axes in figure.axes] == [len(fit.sites) - len(fit.small_sites())] * 2
+    assert (
+        figure.get_size_inches()[1] < 8
+        and [len(axes.lines[0].get_xdata()) for axes in figure.axes] == [len(fit.sites) - len(fit.small_sites())] * 2
+    )
     assert fit.plot().axes[0].lines[0].get_xdata() == pytest.approx(fit.coefficients["estimate"][1])
     with pytest.raises(rl.StudyError, match='"forest" or "sites"'):
         fit.plot("roc")
@@ -90,7 +111,11 @@ def saved(fit, tmp_path):
 
 def test_small_counts_are_masked_also_against_subtraction(trial, tmp_path):
     row = pl.int_range(pl.len())
-    data = trial.with_columns(site=pl.when(row < 2).then(pl.lit("tiny")).otherwise("site"), age=pl.when(row < 477).then("age"), rare=(row % 100 == 5) | (row > 400))
+    data = trial.with_columns(
+        site=pl.when(row < 2).then(pl.lit("tiny")).otherwise("site"),
+        age=pl.when(row < 477).then("age"),
+        rare=(row % 100 == 5) | (row > 400),
+    )
     fit = rl.lmm("stay ~ age + rare + (1 | site)", data)
     content = saved(fit, tmp_path)
     assert fit.sites.filter(site="tiny")["n"][0] == 2 and fit.dropped["rows"][0] == 3
@@ -109,7 +134,13 @@ def test_no_two_counts_of_the_attrition_differ_by_a_few(hospitals, tmp_path):
     assert fit.attrition["dropped"].is_between(1, 4).any()
     content = saved(fit, tmp_path)
     for site in content["sites"]:
-        counts = [row[key] for row in content["attrition"] if row["site"] == site["site"] for key in ("n", "people") if row[key]] + [site["n"]]
+        counts = [
+            row[key]
+            for row in content["attrition"]
+            if row["site"] == site["site"]
+            for key in ("n", "people")
+            if row[key]
+        ] + [site["n"]]
         assert len(counts) > 4 and not any(0 < a - b < 5 for a in counts for b in counts)
 
 
@@ -136,7 +167,11 @@ def test_a_saved_network_does_not_give_small_cells_back(trial, tmp_path):
 
 
 def test_a_file_that_is_no_result_is_refused(tmp_path):
-    for text, message in (("[1]", "not a whole"), ('{"format": 1, "method": "lmm"}', "not a whole"), ('{"format": 2}', "newer")):
+    for text, message in (
+        ("[1]", "not a whole"),
+        ('{"format": 1, "method": "lmm"}', "not a whole"),
+        ('{"format": 2}', "newer"),
+    ):
         (tmp_path / "result.json").write_text(text)
         with pytest.raises(rl.StudyError, match=message):
             rl.load(tmp_path / "result.json")
@@ -151,5 +186,11 @@ def test_results_stored_in_format_1_open_whole(path, trial):
 
 def test_an_exchange_stored_in_format_1_still_finishes(trial, tmp_path):
     folder = FIXTURES / "format-1" / "exchange"
-    fit, live = rl.run(folder / "study.toml", exchange=folder), rl.run(write_study(tmp_path / "live.toml", method="cox", formula=COX, site="site"), trial.filter(pl.col("site") < "s3"))
+    fit, live = (
+        rl.run(folder / "study.toml", exchange=folder),
+        rl.run(
+            write_study(tmp_path / "live.toml", method="cox", formula=COX, site="site"),
+            trial.filter(pl.col("site") < "s3"),
+        ),
+    )
     assert fit.coefficients["estimate"].to_list() == pytest.approx(live.coefficients["estimate"].to_list(), abs=1e-8)

@@ -3,14 +3,19 @@
 import numpy as np
 import pytest
 from make_trial import trial as new_trial
-
 from rowless.questions import AskDerivatives, AskMeat
 from rowless.sites import sql_sums
 from rowless.sites.network import Plan, open_network
 from rowless.study.model import Model
 
 MODELS = {
-    "efron": Model(family="cox", formula="Surv(entry, days, died) ~ age + dose + stage + strata(sex) + offset(w)", site="site", weights="w", cluster="family"),
+    "efron": Model(
+        family="cox",
+        formula="Surv(entry, days, died) ~ age + dose + stage + strata(sex) + offset(w)",
+        site="site",
+        weights="w",
+        cluster="family",
+    ),
     "breslow": Model(family="cox", formula="Surv(days, died) ~ age + dose * sex", site="site", ties="breslow"),
     "binomial": Model(family="binomial", formula="relapse ~ age + dose + stage", site="site", weights="w"),
     "poisson": Model(family="poisson", formula="visits ~ age + dose * sex + offset(log(years))", site="site"),
@@ -57,6 +62,8 @@ def test_derivatives_match_finite_differences(name):
     cox = MODELS[name].family == "cox"
     at, centre = np.random.default_rng(1).normal(0, 0.05, 4 + (not cox)), () if cox else (55.0, 4.0, 0.5, 0.5)
     with open_network(new_trial(300), Plan(MODELS[name])) as network:
-        here, ahead, behind = (network.ask(AskDerivatives(at + step * np.eye(len(at)), 2, centre)) for step in (0, 1e-6, -1e-6))
+        here, ahead, behind = (
+            network.ask(AskDerivatives(at + step * np.eye(len(at)), 2, centre)) for step in (0, 1e-6, -1e-6)
+        )
     assert (ahead.log_likelihood - behind.log_likelihood) / 2e-6 == pytest.approx(here.score[0], rel=1e-6, abs=1e-6)
     assert (behind.score - ahead.score) / 2e-6 == pytest.approx(here.information[0], rel=1e-6, abs=1e-5)

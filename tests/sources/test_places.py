@@ -5,9 +5,8 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
-from support import FIXTURES, assert_same
-
 import rowless as rl
+from support import FIXTURES, assert_same
 
 FORMULA = "stay ~ age + dose + sex + (1 | site)"
 TEXT = (FIXTURES / "trial.csv").read_text()
@@ -21,9 +20,22 @@ def test_every_kind_of_place_gives_the_same_fit(trial, tmp_path):
         connection.execute(f"CREATE TABLE stays AS FROM '{FIXTURES / 'trial.csv'}'")
     digest, memory = hashlib.sha256((tmp_path / "db.duckdb").read_bytes()).digest(), duckdb.connect()
     memory.execute(f"CREATE TEMP TABLE stays AS FROM '{FIXTURES / 'trial.csv'}'; CREATE TABLE other (x INT)")
-    coded = trial.with_columns(pl.col("site").cast(pl.Categorical), pl.col("sex").cast(pl.Enum(["male", "female"])), pl.col("dose").cast(pl.Decimal(6, 2)), pl.col("age").cast(pl.UInt8))
+    coded = trial.with_columns(
+        pl.col("site").cast(pl.Categorical),
+        pl.col("sex").cast(pl.Enum(["male", "female"])),
+        pl.col("dose").cast(pl.Decimal(6, 2)),
+        pl.col("age").cast(pl.UInt8),
+    )
     stream = memory.cursor().sql(f"FROM '{FIXTURES / 'trial.csv'}'")
-    for place in (FIXTURES / "trial.csv", str(tmp_path / "a [1].parquet"), tmp_path / "db.duckdb", rl.connect(memory).table("stays"), trial.lazy(), coded, stream):
+    for place in (
+        FIXTURES / "trial.csv",
+        str(tmp_path / "a [1].parquet"),
+        tmp_path / "db.duckdb",
+        rl.connect(memory).table("stays"),
+        trial.lazy(),
+        coded,
+        stream,
+    ):
         assert_same(rl.lmm(FORMULA, place), rl.lmm(FORMULA, trial), 1e-7)
     assert hashlib.sha256((tmp_path / "db.duckdb").read_bytes()).digest() == digest
     assert len(memory.sql("SHOW TABLES").fetchall()) == 2
@@ -43,7 +55,18 @@ def test_every_kind_of_place_gives_the_same_fit(trial, tmp_path):
         f"Stays in 2020{',' * HEADER.count(',')}\n{',' * HEADER.count(',')}\n{TEXT}".encode(),
         gzip.compress(TEXT.encode()),
     ],
-    ids=["semicolons", "decimal commas", "tabs", "spaces", "Windows", "header", "empty rows", "title", "padded title", "gzip"],
+    ids=[
+        "semicolons",
+        "decimal commas",
+        "tabs",
+        "spaces",
+        "Windows",
+        "header",
+        "empty rows",
+        "title",
+        "padded title",
+        "gzip",
+    ],
 )
 def test_a_file_as_people_save_it_gives_the_clean_result(trial, tmp_path, content):
     (path := tmp_path / f"saved.csv{'.gz' * content.startswith(bytes([31, 139]))}").write_bytes(content)
@@ -59,7 +82,12 @@ def written(tmp_path, frame, **options):
 
 def test_labels_stay_text_and_missing_values_are_counted(trial, tmp_path):
     row = pl.int_range(pl.len())
-    data = trial.with_columns(pl.col("site").str.replace("s", "0"), sex=pl.lit("F"), age=pl.when(row >= 7).then("age"), dose=pl.when(row % 60 > 0).then("dose"))
+    data = trial.with_columns(
+        pl.col("site").str.replace("s", "0"),
+        sex=pl.lit("F"),
+        age=pl.when(row >= 7).then("age"),
+        dose=pl.when(row % 60 > 0).then("dose"),
+    )
     fit = rl.lmm(FORMULA, written(tmp_path, data, null_value="NA"))
     assert fit.sites["site"].to_list() == [f"0{k}" for k in range(1, 7)] and fit.design.categories["sex"] == ("F",)
     assert fit.n == 480 - 14 and fit.dropped.filter(site="01").rows() == [("01", "age", 7), ("01", "dose", 2)]
@@ -79,7 +107,8 @@ def test_a_stray_word_never_makes_a_number_categorical(tmp_path, position):
 def test_what_is_ambiguous_names_the_option(trial, tmp_path):
     days = trial.with_columns(day=(pl.col("age") * 100).cast(pl.Int32).cast(pl.Date))
     wanted = rl.glm("stay ~ day", days)
-    assert_same(rl.glm("stay ~ day", written(tmp_path, days, date_format="%Y-%m-%d 00:00:00")), wanted)
+    for form in ("%Y-%m-%d 00:00:00", "%Y%m%d", "%Y/%m/%d"):
+        assert_same(rl.glm("stay ~ day", written(tmp_path, days, date_format=form)), wanted)
     with pytest.raises(rl.DataError, match="date_format="):
         rl.glm("stay ~ day", written(tmp_path, days, date_format="%d/%m/%Y"))
     assert_same(rl.glm("stay ~ day", rl.connect(tmp_path / "table.csv", date_format="%d/%m/%Y")), wanted)
@@ -90,7 +119,12 @@ def test_what_is_ambiguous_names_the_option(trial, tmp_path):
     assert "Zürich" in rl.lmm(FORMULA, rl.connect(tmp_path / "latin.csv", encoding="latin-1")).sites["site"]
 
     with pytest.raises(rl.DataError, match='decimal=","'):
-        rl.glm("stay ~ cost", written(tmp_path, trial.select(pl.col("stay").round().cast(int), cost=pl.format("1,{}", pl.col("family") + 100))))
+        rl.glm(
+            "stay ~ cost",
+            written(
+                tmp_path, trial.select(pl.col("stay").round().cast(int), cost=pl.format("1,{}", pl.col("family") + 100))
+            ),
+        )
 
 
 def test_a_broken_line_is_refused_and_not_quoted(tmp_path):
@@ -109,8 +143,16 @@ def test_an_identifier_does_not_become_a_factor(trial):
 def test_site_names_come_from_keys_values_or_both(trial):
     halves = {"x": trial.filter(site="s1"), "y": trial.filter(site="s2")}
     assert rl.glm("stay ~ 1", halves).sites["site"].to_list() == ["x", "y"]
-    assert rl.glm("stay ~ 1", halves, site="sex").sites["site"].to_list() == ["x/female", "x/male", "y/female", "y/male"]
-    assert rl.glm("stay ~ 1", trial.with_columns(pl.col("died").cast(float)), site="died").sites["site"].to_list() == ["0", "1"]
+    assert rl.glm("stay ~ 1", halves, site="sex").sites["site"].to_list() == [
+        "x/female",
+        "x/male",
+        "y/female",
+        "y/male",
+    ]
+    assert rl.glm("stay ~ 1", trial.with_columns(pl.col("died").cast(float)), site="died").sites["site"].to_list() == [
+        "0",
+        "1",
+    ]
     assert rl.glm("stay ~ 1", trial).sites["site"].to_list() == ["all"]
 
 
@@ -125,7 +167,9 @@ def test_a_value_outside_the_levels_names_the_site_and_only_common_values(trial)
 
 def test_a_query_reads_and_never_writes(hospitals):
     source = rl.connect(hospitals[0]["west"])
-    assert source.query("select count(*) from PERSON p join death using (person_id)").item() == len(source.table("death").collect())
+    assert source.query("select count(*) from PERSON p join death using (person_id)").item() == len(
+        source.table("death").collect()
+    )
     connection = duckdb.connect()
     connection.execute("CREATE TABLE t AS SELECT 1 AS x")
     for statement in ("delete from t", "select 1; drop table t", "create table u as select 1"):
@@ -137,5 +181,23 @@ def test_resources_can_be_set(monkeypatch, tmp_path, trial):
     for variable in ("ROWLESS_MEMORY_LIMIT", "ROWLESS_SPILL"):
         monkeypatch.setenv(variable, "")
     rl.configure(memory_limit="300MiB", spill=tmp_path)
-    limit, spill = rl.connect(trial).query("select current_setting('memory_limit'), current_setting('temp_directory')").row(0)
+    limit, spill = (
+        rl.connect(trial).query("select current_setting('memory_limit'), current_setting('temp_directory')").row(0)
+    )
     assert limit == "300.0 MiB" and spill.startswith(str(tmp_path))
+
+
+def test_no_row_is_lost_or_gained(trial, tmp_path):
+    data = trial.with_columns(pl.col("site").replace({"s2": "#2", "s3": "'t Gooi", "s4": "St James'"}))
+    assert_same(rl.lmm(FORMULA, written(tmp_path, data)), rl.lmm(FORMULA, trial))
+    totals = trial.select(pl.lit("Total").alias("site"), pl.col("age", "stay").sum())
+    with pytest.raises(rl.DataError, match="row of totals"):
+        rl.glm("stay ~ age", written(tmp_path, pl.concat([trial[totals.columns], totals])))
+
+
+@pytest.mark.parametrize("spelling", ["Male", "male.", "ｍale"])
+def test_a_second_spelling_does_not_become_a_level(trial, spelling):
+    data = trial.with_columns(sex=pl.when(pl.int_range(pl.len()) < 9).then(pl.lit(spelling)).otherwise("sex"))
+    with pytest.raises(rl.DataError, match='values of "sex" differ only'):
+        rl.glm("stay ~ sex", data)
+    assert len(rl.glm("stay ~ sex", data, levels={"sex": ["female", "male", spelling]}).coefficients) == 3

@@ -1,6 +1,5 @@
 import polars as pl
 import pytest
-
 import rowless as rl
 from rowless.study.design import Design
 from rowless.study.diagram import read_diagram
@@ -29,9 +28,17 @@ def test_columns_are_those_of_rs_model_matrix(right, names):
 
 
 def test_bins_are_closed_on_the_left_and_integers_do_not_overflow():
-    data = pl.DataFrame({"y": [1.0, 2, 4, 8, 16, 32], "a b": [39, 39.9, 40, 64, 65, 90], "n": pl.Series([1, 2, 3, 4, 5, 6], dtype=pl.Int32) * 10**8})
+    data = pl.DataFrame(
+        {
+            "y": [1.0, 2, 4, 8, 16, 32],
+            "a b": [39.0, 39.9, 40, 64, 65, 90],
+            "n": pl.Series([1, 2, 3, 4, 5, 6], dtype=pl.Int32) * 10**8,
+        }
+    )
     fit = rl.glm("y ~ 0 + `a b`", data, bins={"a b": [40, 65]})
-    assert dict(fit.coefficients[:, :2].iter_rows()) == pytest.approx({"a b[<40]": 1.5, "a b[40 to <65]": 6, "a b[>=65]": 24})
+    assert dict(fit.coefficients[:, :2].iter_rows()) == pytest.approx(
+        {"a b[<40]": 1.5, "a b[40 to <65]": 6, "a b[>=65]": 24}
+    )
     assert rl.glm("I(-n^2 / 2 + y) ~ y + I(n * n)", data).coefficients["estimate"][2] == pytest.approx(-0.5)
 
 
@@ -45,7 +52,12 @@ def test_the_dot_leaves_out_columns_with_another_role(trial):
 
 @pytest.mark.parametrize(
     "formula",
-    ["y ~ " + "x + " * 200_000 + "x", "y ~ " + "(" * 500 + "x" + ")" * 500, "y ~ " + "*".join(f"x{j}" for j in range(30)), "y ~ " + "log(" * 30 + "x" + ")" * 30],
+    [
+        "y ~ " + "x + " * 200_000 + "x",
+        "y ~ " + "(" * 500 + "x" + ")" * 500,
+        "y ~ " + "*".join(f"x{j}" for j in range(30)),
+        "y ~ " + "log(" * 30 + "x" + ")" * 30,
+    ],
 )
 def test_a_formula_past_a_limit_is_refused(formula):
     with pytest.raises(rl.StudyError, match="past the limit|nested too deeply"):
