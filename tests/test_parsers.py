@@ -14,7 +14,8 @@ from rowless.exchange.format import _checksum
 from support import by_files, by_site, write_study
 
 DATA = new_trial(200, sites=2)
-BIF = """network n { } variable a { type discrete [ 2 ] { x, y }; property bins 1; } variable b { type discrete [ 2 ] { x, y }; }
+BIF = """network n { } variable a { type discrete [ 2 ] { x, y }; property bins 1; }
+variable b { type discrete [ 2 ] { x, y }; }
 probability ( a ) { table 0.5, 0.5; } probability ( b | a ) { (x) 0.1, 0.9; default 1, 0; }"""
 ODD = ["", " ", "\n", "\0", "é", "0", "-1", "1e999", "nan", "inf", "2.5", "true", '""', '"', "`", "[]", "{}", "9" * 30]
 JSON = st.recursive(

@@ -63,7 +63,7 @@ def shared_fields(network: Network, spread: Spread | None, notes: Sequence[str])
         )
         if dropped
         else None,
-        "attrition": pl.concat(attrition) if attrition else None,
+        "attrition": pl.concat(attrition).sort("site", maintain_order=True) if attrition else None,
         "characteristics": _characteristics(network, spread) if spread else None,
         "design": design if model == design.model else Design(model, design.dot, design.categories),
         "warnings": (*notes, *_dropped_warnings(network), *_site_warnings(network), *network.warnings()),

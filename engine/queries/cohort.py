@@ -362,4 +362,5 @@ def _in_words(criterion: Criterion) -> str:
     what = " or ".join(criterion.sets) or (
         f"a {criterion.domain} record" if criterion.domain else f"cohort {criterion.id}"
     )
-    return f"{what} in days {criterion.window[0]:g} to {criterion.window[1]:g}"
+    first, last = (f"day {day:g}" if abs(day) < INFINITY else "" for day in criterion.window)
+    return f"{what} {f'from {first} to {last}' if first and last else f'from {first} on' if first else f'up to {last}' if last else 'at any time'}"

@@ -223,7 +223,6 @@ def roc(result: Any) -> Figure:
         )
     axes.plot([0, 1], [0, 1], color="#cccccc", linewidth=0.8, zorder=0)
     axes.set(xlabel="1 − specificity", ylabel="Sensitivity", aspect="equal")
-    axes.set_title("Curves leave one row out; the AUCs leave out pairs", fontsize=10)
     axes.legend(frameon=False, loc="lower right")
     return figure
 

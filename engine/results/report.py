@@ -2,6 +2,7 @@
 
 import functools
 import io
+import math
 import warnings
 from importlib import resources
 from typing import Any
@@ -73,7 +74,8 @@ def _mean_text(cell: dict[str, Any]) -> str:
     mean, sd = cell["mean"], cell["sd"]
     if mean is None:
         return "masked"
-    return f"{mean:.1%}" if cell["is_share"] else f"{cell_text('', mean)} ({cell_text('', sd)})"
+    digits = min(max(1 - math.floor(math.log10(sd or 1)), 1), 8)
+    return f"{mean:.1%}" if cell["is_share"] else f"{mean:.{digits}f} ({sd:.{digits}f})"
 
 
 def _by_site(table: pl.DataFrame, label: str, text: pl.Expr) -> pl.DataFrame:

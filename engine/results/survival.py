@@ -29,24 +29,15 @@ def stepped(curve: pl.DataFrame, keys: tuple[str, ...], value: str, start: float
     def rounded(steps: pl.Expr) -> pl.Expr:
         return pl.when(power < 0).then(steps / 10**-power).otherwise(steps * 10**power)
 
-    def earlier(column: pl.Expr) -> pl.Expr:
-        return pl.when(pl.col("curve") == pl.col("curve").shift()).then(column.shift()).otherwise(0)
-
-    def is_last(*names: str) -> pl.Expr:
-        return pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift(-1)) for name in names)
-
     cells = (time / 10**power - 1e-9).ceil()
     curve = curve.with_columns(time=rounded(cells), before=rounded(cells - 1).clip(0), total=events.max().over("curve"))
-    opening = curve.filter(pl.col("curve").is_first_distinct()).with_columns(
-        pl.lit(start).alias(value), time="before", events=events * 0
-    )
-    # A step is kept where the count passes a multiple of five, if it leaves five on either side.
-    steps = curve.filter(is_last("curve", "time"))
-    steps = steps.filter((events // SMALL_COUNT > earlier(events) // SMALL_COUNT) | is_last("curve"))
-    steps = steps.filter(
-        is_last("curve") | ((events - earlier(events) >= SMALL_COUNT) & (pl.col("total") - events >= SMALL_COUNT))
-    )
-    return pl.concat([opening, steps]).sort("curve", "events").drop("curve", "before", "total")
+    opening = curve.filter(pl.col("curve").is_first_distinct()).with_columns(pl.lit(start).alias(value), time="before", events=events * 0)
+    steps = curve.filter(pl.struct("curve", "time").is_last_distinct())
+    kept, last = [], 0
+    for so_far, total in steps.select("events", "total").iter_rows():
+        kept.append(so_far == total or last + SMALL_COUNT <= so_far <= total - SMALL_COUNT)
+        last = 0 if so_far == total else so_far if kept[-1] else last
+    return pl.concat([opening, steps.filter(pl.Series(kept, dtype=pl.Boolean))]).sort("curve", "events").drop("curve", "before", "total")
 
 
 def kaplan_meier(changes: pl.DataFrame) -> pl.DataFrame | None:

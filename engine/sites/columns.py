@@ -17,6 +17,7 @@ from ..sources.source import Session
 from ..study.design import Design, columns_of, term_parts
 from ..study.formula import read_formula
 from ..study.model import Model, bin_labels, level_text
+from ..study.syntax import Expression
 
 MOST_STATES = 25  # a numeric column with more distinct values is continuous
 _NUMBER = re.compile(r"[-+−(<>$€£]?\s*\d*[\d.,'’\s]*\d\.?([eE][-+]?\d+)?\s*[%)$€£-]?")
@@ -60,7 +61,7 @@ def open_columns(session: Session, model: Model, *, site_optional: bool) -> tupl
 def uses_of(design: Design, *, outcome: bool) -> dict[str, Use]:
     model = design.model
     plain = [variable for variable in design.variables if isinstance(variable, str)]
-    expressions = [variable for variable in design.variables if not isinstance(variable, str)]
+    expressions: list[Expression] = [variable for variable in design.variables if not isinstance(variable, str)]
     labels, categorical = (
         [model.site, model.cluster] * outcome,
         [*model.variables, *model.levels, *model.bins, *model.factors],

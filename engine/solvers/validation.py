@@ -69,16 +69,10 @@ def validate(cohort: Cohort, seed: int) -> Validation | None:
     for state in states[1:] if scores.shape[1] == 2 else states:
         ranked = scores[:, state], n * (outcome == state), n * (outcome != state)
         left_one = auc(*ranked) or 0.0
-        figures.append(
-            (
-                _pairs_left_out(cohort, state, seed) if any(cohort.own) else left_one,
-                _error(*ranked),
-                left_one,
-                mann_whitney(*ranked),
-            )
-        )
+        area, curve = _pairs_left_out(cohort, state, seed) if any(cohort.own) else (left_one, None)
+        figures.append((area, _error(*ranked), left_one, mann_whitney(*ranked)))
         up, down = (np.append(0, np.cumsum(counts[::-1])) / counts.sum() for counts in by_score(*ranked))
-        curves.append(np.interp(ROC_GRID, down, up))
+        curves.append(np.interp(ROC_GRID, down, up) if curve is None else curve)
     area, error, left_one, _ = np.mean(figures, axis=0)
     # On the logit scale, and never narrower than a perfect ranking of so few rows would justify.
     nudge = 0.5 / min(n[outcome == state].sum() for state in states)
@@ -98,18 +92,25 @@ def validate(cohort: Cohort, seed: int) -> Validation | None:
     )
 
 
-def _pairs_left_out(cohort: Cohort, state: int, seed: int) -> float:
-    """Both rows of a pair are scored by the same tables, so neither's own label can tell against it."""
+def _pairs_left_out(cohort: Cohort, state: int, seed: int) -> tuple[float, Array | None]:
+    """The AUC and, unless pairs are sampled, its curve.
+
+    Both rows of a pair are scored by the same tables, so neither's own label can tell against it.
+    """
     sides = [np.flatnonzero((cohort.patterns[:, cohort.outcome] == state) == side) for side in (True, False)]
-    if len(sides[0]) * len(sides[1]) <= MOST_PAIRS:
-        up, down = (grid.ravel() for grid in np.meshgrid(*sides))
-        weights = cohort.n[up] * cohort.n[down]
-    else:
+    shares = [cohort.n[side] / cohort.n[side].sum() for side in sides]
+    if sampled := len(sides[0]) * len(sides[1]) > MOST_PAIRS:
         random = np.random.default_rng(seed)
-        up, down = (random.choice(side, MOST_PAIRS, p=cohort.n[side] / cohort.n[side].sum()) for side in sides)
-        weights = np.ones(MOST_PAIRS)
+        up, down = (random.choice(side, MOST_PAIRS, p=share) for side, share in zip(sides, shares))
+    else:
+        up, down = (grid.ravel() for grid in np.meshgrid(*sides, indexing="ij"))
     positive, negative = (np.round(cohort.scores(tested, up, down)[:, state], 12) for tested in (up, down))
-    return float(np.average((1 + np.sign(positive - negative)) / 2, weights=weights))
+    if sampled:
+        return float(np.mean(1 + np.sign(positive - negative)) / 2), None
+    # A positive row is found once the negatives above it, and on average half of those tied with it, are let through.
+    above, tied = (flags.reshape(len(sides[0]), -1) @ shares[1] for flags in (negative > positive, negative == positive))
+    found = np.clip((ROC_GRID[:, None] - above + 1e-12) / np.maximum(tied, 1e-13), 0, 1)
+    return float(1 - shares[0] @ (above + tied / 2)), found @ shares[0]
 
 
 def _error(score: Array, positive: Array, negative: Array) -> float:

@@ -17,6 +17,10 @@ CONCEPTS = (
     "[concepts]\nold = { ids = [10], exclude = [12] }\nnew = [20]\nill = [30]\ntest = { ids = [40], descendants = "
     "false }\n"
 )
+PICKS = "\n".join(
+    f'{pick} = {{ kind = "measurement", concepts = "test", unit = 1, window = [-20, 3], pick = "{pick}" }}'
+    for pick in ("last", "first", "mean", "min", "max")
+)
 STUDY = f"""{CONCEPTS}
 [cohort]
 domain = "drug"
@@ -39,7 +43,7 @@ ward = {{ kind = "care_site" }}
 supply = {{ kind = "duration" }}
 was_ill = {{ kind = "history", domain = "condition", concepts = "ill", window = [-9, 0] }}
 drugs = {{ kind = "count", domain = "drug", window = [-5, 5] }}
-{"".join(f'{p} = {{ kind = "measurement", concepts = "test", unit = 1, window = [-20, 3], pick = "{p}" }}{chr(10)}' for p in ("last", "first", "mean", "min", "max"))}
+{PICKS}
 ill = {{ kind = "time_to_event", domain = "condition", concepts = "ill", risk = [1, 15] }}
 on = {{ kind = "time_to_event", domain = "condition", concepts = "ill", risk = [0, inf], until_cohort_end = true }}
 well = {{ kind = "survived", of = "ill", days = 7 }}
