@@ -14,6 +14,7 @@ Kind = Literal["integer", "number", "boolean", "text", "date", "timestamp", "oth
 # How a caller means to use a column. Files without types are read accordingly; a label keeps its leading zeros.
 # A "term" is "any" column that a model takes just as it is, so that SQL need not see it where it lies in memory.
 Use = Literal["any", "term", "label", "id", "number", "date"]
+NUMERIC = ("integer", "number")
 
 
 class AdapterError(Exception):
@@ -23,7 +24,7 @@ class AdapterError(Exception):
 class Column(NamedTuple):
     sql: str
     kind: Kind
-    clean: bool = False  # known to be finite numbers with none missing
+    clean: bool = False  # known to lack no value and, if it holds numbers, to be finite
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def text_literal(text: str) -> str:
 
 def loose(name: str) -> str:
     """A name without the differences that saving a file brings: letter case and spaces."""
-    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+    return "_".join(name.casefold().replace("_", " ").split())
 
 
 def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
@@ -111,7 +112,7 @@ class Database(ABC):
         columns = {column: Column(identifier(column), kinds[column]) for column in uses}
         return Table(identifier(*(schema or "").split("."), name), columns)
 
-    def batches(self, sql: str) -> Iterator[pl.DataFrame]:
+    def batches(self, sql: str, rows: int) -> Iterator[pl.DataFrame]:
         yield self.fetch(sql)
 
     def keep(self, sql: str) -> str | None:

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import duckdb
 import polars as pl
 
-from .base import AdapterError, Column, Database, Kind, Table, Use, identifier, kind_of, scratch_name, text_literal
+from .base import NUMERIC, AdapterError, Column, Database, Kind, Table, Use, identifier, kind_of, scratch_name, text_literal
 from .conversions import OWN_MESSAGE, Reading, converted
 from .writing import PREFIX, replacement_statements
 
@@ -78,9 +78,9 @@ class DuckDB(Database):
         with self._explained():
             return pl.DataFrame(self.connection.sql(sql))
 
-    def batches(self, sql: str) -> Iterator[pl.DataFrame]:
+    def batches(self, sql: str, rows: int) -> Iterator[pl.DataFrame]:
         with self._explained():
-            yield from pl.scan_arrow_c_stream(self.connection.sql(sql)).collect_batches(chunk_size=50_000)
+            yield from pl.scan_arrow_c_stream(self.connection.sql(sql)).collect_batches(chunk_size=rows)
 
     def describe(self, sql: str) -> dict[str, Kind]:
         with self._explained():
@@ -112,8 +112,9 @@ class DuckDB(Database):
         if len(uses) > WIDE and table.frame is None:
             rows = self.fetch(f"SELECT * FROM {table.sql}").rename(identifier)
             return self.register(rows[[column.sql for column in table.columns.values()]], uses)
-        typed = {
-            c: converted(table.columns[c], use, f'Column "{c}" of "{name}"', self.reading) for c, use in uses.items()
+        if not {"id", "number", "date"}.intersection(uses.values()):
+            return table
+        typed = {c: converted(table.columns[c], use, f'Column "{c}" of "{name}"', self.reading) for c, use in uses.items()
         }
         return Table(table.sql, typed, table.frame)
 
@@ -121,13 +122,15 @@ class DuckDB(Database):
         """Show SQL a frame, without copying it. SQL does not see the clean terms of a wide one."""
         series, names = frame.get_columns(), list(uses)
         kinds = [_frame_kind(column.dtype.base_type()) for column in series]
-        clean = [kind in ("integer", "number") and not column.has_nulls() for kind, column in zip(kinds, series)]
+        clean = [not column.has_nulls() for column in series]
         floats = [j for j, kind in enumerate(kinds) if clean[j] and kind == "number"]
-        for j, total in zip(floats, frame[:, floats].sum().row(0) if floats else ()):
-            clean[j] = abs(total) < 1e150
+        if floats:  # a sum is finite only if every value is
+            totals = [series[j].sum() for j in floats] if len(floats) <= WIDE else frame[:, floats].to_numpy().sum(axis=0)
+            for j, total in zip(floats, totals):
+                clean[j] = bool(abs(total) < 1e150)
         # Positional names, since DuckDB cannot tell "x" from "X".
         shown = [
-            j for j, use in enumerate(uses.values()) if len(uses) <= WIDE or use != "term" or not clean[j] or j == 0
+            j for j, use in enumerate(uses.values()) if len(uses) <= WIDE or use != "term" or not clean[j] or kinds[j] not in NUMERIC or j == 0
         ]
         visible = pl.DataFrame({f"c{j}": _plain(series[j]) for j in shown})
         columns = {name: Column(f"c{j}", kinds[j], clean[j]) for j, name in enumerate(names)}
@@ -206,7 +209,7 @@ def _frame_kind(dtype: Any) -> Kind:
 
 
 def _plain(series: pl.Series) -> pl.Series:
-    if series.dtype in (pl.Null, pl.Categorical, pl.Enum):
+    if series.dtype == pl.Null:
         return series.cast(pl.String)
     return series.cast(pl.Float64) if series.dtype in (pl.Float16, pl.Int128, pl.UInt128) else series
 
@@ -249,6 +252,10 @@ def _private_folder(parent: str | None) -> str:
     folder = tempfile.mkdtemp(prefix="rowless-", dir=parent)  # spilled rows are readable by this user alone
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
+
+
+def spill_folder() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(dir=_settings()["temp_directory"])
 
 
 def _settings() -> dict[str, str]:

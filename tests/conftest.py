@@ -3,7 +3,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from rowless.demo.generator import write_network
 from rowless.demo.tour import write_studies
-from rowless.sites import live
+from rowless.sites import live, spilled_sums
 from servers import postgres, postgres_server, spark  # noqa: F401 - fixtures
 from support import FIXTURES
 
@@ -18,14 +18,16 @@ def trial():
     return pl.read_csv(FIXTURES / "trial.csv")
 
 
-@pytest.fixture(params=["in memory", "in SQL"])
+@pytest.fixture(params=["in memory", "spilled", "in SQL"])
 def either_way(request, monkeypatch):
     """Runs a test once for each way of taking the sums."""
-    in_sql = request.param == "in SQL"
-    monkeypatch.setattr(live, "NARROW", 10_000 if in_sql else -1)
-    if in_sql:
+    monkeypatch.setattr(live, "NARROW", -1 if request.param == "in memory" else 10_000)
+    if request.param != "in memory":
         monkeypatch.setattr(live, "FRAME_CELLS", 0)
         monkeypatch.setattr(live, "RESIDENT_CELLS", 0)
+        monkeypatch.setattr(spilled_sums, "BATCH_CELLS", 800)
+    if request.param == "in SQL":
+        monkeypatch.setattr(live, "SpilledSums", live.SqlSums)
 
 
 @pytest.fixture(scope="session")

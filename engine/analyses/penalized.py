@@ -1,5 +1,6 @@
 """Lasso, ridge and elastic-net Cox models, tilted or not: a path for each candidate η and fold."""
 
+import itertools
 import logging
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from ..aggregates import Array, Derivatives
 from ..errors import StudyError, listing, suggestion
 from ..questions import NO_FOLD, AskFolds, AskSparse, AskSpread
 from ..sites.network import Network
+from ..sites.products import in_parallel
 from ..solvers.lasso import Lasso, Path, largest_penalty, solve_path
 from ..solvers.tilt import Eta, shares
 from .common import require_events
@@ -42,31 +44,27 @@ class PenalizedFits:
         """Live sites can be asked at any time."""
 
     def trials(self, candidates: Sequence[Candidate]) -> list[Trial]:
-        found = []
-        for candidate in candidates:
-            penalties, losses, paths = self._penalties(candidate), [], []
-            for fold in range(self.folds):
-                log.info(
-                    "tuning: eta %s, fold %d of %d",
-                    "none (stacking)" if candidate is None else list(candidate),
-                    fold + 1,
-                    self.folds,
-                )
-                path = self._path(candidate, fold, penalties, 1e-5)
-                without, whole = (
-                    self.network.ask(AskSparse(path.coefficients, path.columns, 0, f)).log_likelihood
-                    for f in (fold, NO_FOLD)
-                )
-                losses.append(without - whole)
-                paths.append(path)
+        grids = [self._penalties(candidate) for candidate in candidates]
+        for fold in range(self.folds):
+            self._problem(None, fold, 0)  # so that the sites have prepared every fold before the threads start
+
+        def validated(task: tuple[int, int]) -> tuple[Path, Array]:
+            k, fold = task
+            log.info("tuning: eta %s, fold %d of %d", list(candidates[k] or ()) or "none", fold + 1, self.folds)
+            path = self._path(candidates[k], fold, grids[k], 1e-5)
+            without, whole = (self.network.ask(AskSparse(path.coefficients, path.columns, 0, f)) for f in (fold, NO_FOLD))
+            return path, without.log_likelihood - whole.log_likelihood
+
+        tasks = list(itertools.product(range(len(candidates)), range(self.folds)))
+        done, found = in_parallel(validated, tasks, self.network.n * self.fixed), []
+        for k, candidate in enumerate(candidates):
+            paths, losses = zip(*done[k * self.folds : (k + 1) * self.folds])
             columns = np.unique(np.concatenate([path.columns for path in paths]))
-            coefficients = np.zeros((len(penalties), self.folds, len(columns)))
+            coefficients = np.zeros((len(grids[k]), self.folds, len(columns)))
             for fold, path in enumerate(paths):
                 coefficients[:, fold, np.searchsorted(columns, path.columns)] = path.coefficients
-            found += [
-                Trial(candidate or (), float(p), loss, columns, c)
-                for p, loss, c in zip(penalties, np.transpose(losses), coefficients)
-            ]
+            steps = zip(grids[k], np.transpose(losses), coefficients)
+            found += [Trial(candidate or (), float(penalty), loss, columns, at) for penalty, loss, at in steps]
         return found
 
     def final(self, eta: Eta, penalty: float) -> Final:

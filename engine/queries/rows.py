@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
-from ..adapters.base import Table
+from ..adapters.base import NUMERIC, Table
 from ..study.design import Design, DesignColumn, Factor, columns_of
 from ..study.syntax import Expression, show
 from .expressions import as_number, bin_code, is_missing, level_code
@@ -30,6 +30,7 @@ class Rows:
     table: Table
     outcome: bool = True  # False for new rows that are to be predicted
     absent: frozenset[str] = frozenset()  # variables of a network that this site never measured
+    within_levels: frozenset[str] = frozenset()  # variables that are known to hold no value outside their levels
 
     @cached_property
     def alias(self) -> dict[Expression, str]:
@@ -56,7 +57,7 @@ class Rows:
         return {
             a: v
             for v, a in self.alias.items()
-            if isinstance(v, str) and v not in categories and v in columns and columns[v].clean
+            if isinstance(v, str) and v not in categories and v in columns and columns[v].clean and columns[v].kind in NUMERIC
         }
 
     @cached_property
@@ -86,6 +87,10 @@ class Rows:
         return values | {
             alias: columns[name].sql for alias, name in keys.items() if name and name in columns and self.outcome
         }
+
+    @cached_property
+    def all_values(self) -> dict[str, str]:
+        return {alias: as_number(name, self.table.columns) for alias, name in self.direct.items()} | self.values
 
     @cached_property
     def site(self) -> str:
@@ -139,10 +144,9 @@ class Rows:
     @cached_property
     def context(self) -> dict[str, Any]:
         """What the templates of the sums need to know: the `inputs` step, and the design's columns x0, x1, ..."""
-        direct = {alias: as_number(name, self.table.columns) for alias, name in self.direct.items()}
         carried = [alias for alias in ("t_entry", "t_exit", "y", "cluster_key", *self.strata) if alias in self.values]
         return {
-            "inputs": self.inputs({**direct, **self.values}),
+            "inputs": self.inputs(self.all_values),
             "carried": carried,
             "weight": "w" if "w" in self.values else "CAST(1 AS DOUBLE)",
             "shift": self.shift,

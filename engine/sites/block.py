@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ..adapters.base import NUMERIC
 from ..aggregates import Array
 from ..queries.rows import Rows, RowState
 from ..sources.door import Door
@@ -41,20 +42,22 @@ def fetch_rows(
 
     What lies in memory just as it is needed goes around SQL.
     """
-    frame, columns = rows.table.frame, rows.table.columns
-    around = dict(rows.direct)
+    frame, columns, around = rows.table.frame, rows.table.columns, dict(rows.direct)
     if frame is not None:
-        around |= {
-            alias: v
-            for alias, v in rows.computed.items()
-            if alias in rows.roles and isinstance(v, str) and columns[v].clean
-        }
-    inputs = rows.inputs({alias: sql for alias, sql in rows.values.items() if alias not in around} | (also or {}))
+        plain = {alias: v for alias, v in rows.computed.items() if isinstance(v, str) and columns[v].clean}
+        around |= {alias: v for alias, v in plain.items() if alias in rows.roles and columns[v].kind in NUMERIC}
+        around |= {"site": name for name in [rows.design.model.site] if name and name in columns}
+    values = {alias: sql for alias, sql in rows.values.items() if alias not in around} | (also or {})
     wanted = f"state = {RowState.USED:d} AND {only}" if only else "1 = 1"
-    select = f"SELECT * FROM inputs WHERE {wanted}" if frame is None else f"SELECT *, {wanted} AS wanted FROM inputs"
-    fetched = door.fetch("reading the rows into the site's memory", f"WITH {inputs} {select}")
+    step = "reading the rows into the site's memory"
     if frame is None:
-        return fetched
+        return door.fetch(step, f"WITH {rows.inputs(values)} SELECT * FROM inputs WHERE {wanted}")
+    if values or rows.state != f"{RowState.USED:d}" or only not in (None, "1 = 1"):
+        select = ", ".join(["state", f"{wanted} AS wanted", *values, *["site"] * ("site" not in around)])
+        fetched = door.fetch(step, f"WITH {rows.inputs(values)} SELECT {select} FROM inputs")
+    else:
+        constants = {"state": np.int8(RowState.USED), "wanted": np.True_} | ({} if "site" in around else {"site": np.int8(0)})
+        fetched = pl.DataFrame({name: np.full(len(frame), value) for name, value in constants.items()})
     series = dict(zip(frame.columns, frame.get_columns()))
     fetched = fetched.hstack([series[name].alias(alias) for alias, name in around.items()])
     return fetched if fetched["wanted"].all(ignore_nulls=False) else fetched.filter("wanted")
@@ -95,7 +98,7 @@ def block_of(rows: Rows, fetched: pl.DataFrame, site_keys: Sequence[Any]) -> tup
     def numbers(alias: str, default: float) -> Array:
         return fetched[alias].cast(pl.Float64).to_numpy() if alias in fetched else np.full(len(fetched), default)
 
-    site = _index(fetched["site"], site_keys)
+    site = site_index(fetched["site"], site_keys)
     stratum, strata = site, [(k, "") for k in range(len(site_keys))]
     if rows.strata:
         combined = site.astype(np.int64)
@@ -142,7 +145,7 @@ def codes(values: pl.Series) -> Array:
     return (values.rank("dense") - 1).fill_null(strategy="max").fill_null(0).to_numpy()
 
 
-def _index(values: pl.Series, keys: Sequence[Any]) -> Array:
+def site_index(values: pl.Series, keys: Sequence[Any]) -> Array:
     if len(keys) == 1:
         return np.zeros(len(values), np.uint8)
     if isinstance(keys[0], str):

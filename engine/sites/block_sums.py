@@ -14,7 +14,8 @@ from .block import Block
 from .folds import assign_folds
 from .likelihoods import NOTHING, CoxRows, GlmRows
 from .pairs import pair_counts
-from .products import by_group, members, pieces
+from .risk_sets import Hazards, RiskSets
+from .products import by_group, by_shares, group_sums, in_parallel, members, pieces
 
 _AT_ONCE = 400_000  # rows times points in one evaluation, which then stays in the cache
 
@@ -23,7 +24,7 @@ class BlockSums:
     def __init__(self, design: Design, block: Block, sites: Sequence[str], strata: Sequence[tuple[int, str]]) -> None:
         self.design, self.model, self.sites, self.strata = design, design.model, tuple(sites), strata
         self._parts: dict[tuple[str, int], CoxRows | GlmRows | None] = {}
-        self._narrow: tuple[bytes, int, Array] = (b"?", NO_FOLD, NOTHING)
+        self._narrow: dict[int, tuple[bytes, Array]] = {}  # by fold, the columns that were last asked about
         self.block = block
         if self.model.family != "gaussian":
             self._spread = self._centre()
@@ -33,17 +34,23 @@ class BlockSums:
         outcome, count = block.y - block.shift, len(self.sites)
         near, products = np.empty((count, width - 1)), np.zeros((count, width, width))
         for k, rows in enumerate(self._site_rows):
-            for piece in pieces(len(rows), width):
-                these = rows[piece]
-                z = np.empty((len(these), width))
-                z[:, 1:-1], z[:, -1] = block.x.take(these, axis=0), outcome.take(these)
-                z[:, 0] = 0
-                if piece.start == 0:
-                    near[k] = (block.w.take(these) @ z)[1:] / block.w.take(these).sum()
-                z -= np.append(-1, near[k])
-                if block.weighted:
-                    z *= np.sqrt(block.w.take(these))[:, None]
-                products[k] += z.T @ z
+            some = rows[:: 1 + len(rows) // 200]
+            near[k] = block.w[some] @ np.column_stack([block.x[some], outcome[some]]) / block.w[some].sum()
+
+        def crossed(task: tuple[int, Array]) -> Array:
+            k, rows = task
+            z = np.empty((len(rows), width))
+            z[:, 0], z[:, -1] = 1, outcome.take(rows) - near[k, -1]
+            np.subtract(block.x.take(rows, axis=0), near[k, :-1], out=z[:, 1:-1])
+            if block.weighted:
+                z *= np.sqrt(block.w.take(rows))[:, None]
+            return np.asarray(z.T @ z)
+
+        tasks = [(k, rows[piece]) for k, rows in enumerate(self._site_rows) for piece in pieces(slice(0, len(rows)), width // 2)]
+        for start in range(0, len(tasks), 256):
+            some_tasks = tasks[start : start + 256]
+            for (k, _), product in zip(some_tasks, in_parallel(crossed, some_tasks, sum(len(r) for _, r in some_tasks) * width)):
+                products[k] += product
         log_weight = np.bincount(block.site, np.log(block.w), count) if block.weighted else np.zeros(count)
         n = np.array([len(rows) for rows in self._site_rows], float)
         return Moments.from_products(self.design.fingerprint, self.sites, n, log_weight, near, products)
@@ -84,7 +91,7 @@ class BlockSums:
         return found if self.model.family == "cox" else found.through(change, at)
 
     def sparse(self, question: AskSparse) -> Derivatives:
-        rows, key = self.part("without", question.fold), (question.columns.tobytes(), question.fold)
+        rows, key = self.part("without", question.fold), question.columns.tobytes()
         if not isinstance(rows, CoxRows):
             m, k = len(question.at), len(self.design.columns) if question.everywhere else len(question.columns)
             shapes = [(m,), (m, k), (m, k) if question.everywhere else (m, k, k)]
@@ -93,9 +100,9 @@ class BlockSums:
                 question.at,
                 *(np.zeros(s if i <= question.order else 0) for i, s in enumerate(shapes)),
             )
-        if self._narrow[:2] != key:
-            self._narrow = (*key, rows.block.x.take(question.columns, axis=1))
-        x = self._narrow[2]
+        known, x = self._narrow.get(question.fold, (None, NOTHING))
+        if known != key:
+            self._narrow[question.fold] = _, x = key, rows.block.x.take(question.columns, axis=1)
         sums = (
             rows.everywhere(question.at, x, question.order)
             if question.everywhere
@@ -136,19 +143,10 @@ class BlockSums:
         return pl.concat(changes).group_by("group", "time").sum()
 
     def baseline(self, at: Array) -> pl.DataFrame:
-        rows = self.cox()
-        sets, hazards = rows.sets, rows.sets.hazards(rows.predictor(at[None]), curvature=False)
-        slots = np.flatnonzero(sets.deaths)
-        stratum = np.searchsorted(sets.starts, slots, side="right") - 1
-        names = pl.DataFrame(
-            {"site": [self.sites[k] for k, _ in self.strata], "stratum": [name for _, name in self.strata]}
-        )
-        return names[stratum].with_columns(
-            time=sets.time[slots],
-            cumulative_hazard=sets.running(hazards.a0)[slots, 0],
-            events=sets.running(sets.deaths.copy())[slots],
-            linear_predictor=(self.centre @ at + self.shift_centre)[stratum],
-        )
+        rows, (site, stratum) = self.cox(), zip(*self.strata)
+        names = {"site": pl.Series(self.sites).gather(site), "stratum": stratum}
+        strata = pl.DataFrame(names | {"linear_predictor": self.centre @ at + self.shift_centre})
+        return baseline_table(rows.sets, rows.sets.hazards(rows.predictor(at[None]), curvature=False), strata)
 
     def cox(self) -> CoxRows:
         rows = self.part("without", NO_FOLD)
@@ -189,24 +187,35 @@ class BlockSums:
         last = np.column_stack([block.y, block.extra["t_exit"] if cox else block.shift])
         totals = by_group(group, count, block.w)
         weight = np.bincount(group, block.w, count)
-        means = np.hstack([totals @ block.x, totals @ last]) / weight[:, None]
-        to_sites = by_group(np.array([k for k, _ in self.strata]), len(self.sites), weight)
-        site_weight = to_sites @ np.ones(count)
-        site_means = to_sites @ means / site_weight[:, None]
-        squares = to_sites @ (means - site_means[to_sites.indices]) ** 2
-
+        means = np.hstack([group_sums(group, count, block.w, block.x), totals @ last]) / weight[:, None]
         self.centre = np.ascontiguousarray(means[:, :-2]) if cox else weight @ means[:, :-2] / weight.sum()
         own = np.ascontiguousarray(means[:, :-2])
-        for piece in pieces(len(block), block.x.shape[1] // 8):
-            deviations = block.x[piece] - own.take(group[piece], axis=0)
-            block.x[piece] = deviations if cox else block.x[piece] - self.centre
-            squares[:, :-2] += by_group(block.site[piece], len(self.sites), block.w[piece]) @ np.square(
-                deviations, out=deviations
-            )
-        squares[:, -2:] += (
-            by_group(block.site, len(self.sites), block.w) @ (last - means[:, -2:].take(group, axis=0)) ** 2
-        )
+
+        def centred(rows: slice) -> Array:
+            total = np.zeros(own.shape)
+            for piece in pieces(rows, own.shape[1] // (4 + count // 250)):
+                deviations = block.x[piece] - own.take(group[piece], axis=0)
+                block.x[piece] = deviations if cox else block.x[piece] - self.centre
+                total += by_group(group[piece], count, block.w[piece]) @ np.square(deviations, out=deviations)
+            return total
+
+        squares = np.hstack([np.sum(by_shares(centred, *block.x.shape), axis=0), totals @ (last - means[:, -2:].take(group, axis=0)) ** 2])
         if cox:
             self.shift_centre = totals @ block.shift / weight
             self.block = replace(block, shift=block.shift - self.shift_centre.take(group))
-        return Spread(self.design.fingerprint, self.sites, site_weight, site_means, squares)
+        return spread_by_site(self.design.fingerprint, self.sites, np.array([k for k, _ in self.strata]), weight, means, squares)
+
+
+def spread_by_site(design: str, sites: tuple[str, ...], site: Array, weight: Array, means: Array, squares: Array) -> Spread:
+    """From that of each stratum."""
+    to_sites, total = by_group(site, len(sites), weight), np.bincount(site, weight)
+    pooled = to_sites @ means / total[:, None]
+    return Spread(design, sites, total, pooled, to_sites @ ((means - pooled[site]) ** 2 + squares / weight[:, None]))
+
+
+def baseline_table(sets: RiskSets, hazards: Hazards, strata: pl.DataFrame) -> pl.DataFrame:
+    """A row for each event time, with its stratum's row of `strata`."""
+    slots = np.flatnonzero(sets.deaths)
+    curve = {"time": sets.time, "cumulative_hazard": sets.running(hazards.a0)[:, 0], "events": sets.running(sets.deaths.copy())}
+    own = strata[np.searchsorted(sets.starts, slots, side="right") - 1]
+    return own.select("site", "stratum", *(pl.Series(name, values[slots]) for name, values in curve.items()), pl.exclude("site", "stratum"))

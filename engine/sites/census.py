@@ -31,8 +31,9 @@ class Census:
 def take_census(door: Door, rows: Rows, name_of: Callable[[Any], str]) -> Census:
     faults, values = _faults(rows), rows.values
     wanted = {
-        **{state.name: f"state = {state:d}" for state in RowState},
-        "faulty": f"{_USED} AND ({' OR '.join(faults.values()) or '1 = 0'})",
+        **{state.name: f"state = {state:d}" for state in (RowState.USED, *_causes(rows))},
+        RowState.INCOMPLETE.name: f"state = {RowState.INCOMPLETE:d}" if rows.missing else None,
+        "faulty": f"{_USED} AND ({any_fault(rows)})" if faults else None,
         "events": f"{_USED} AND y > 0" if "y" in values and rows.design.model.family != "gaussian" else None,
         "fractional_weights": f"{_USED} AND w <> floor(w)" if "w" in values else None,
         "fractional_times": " OR ".join(f"{t} <> floor({t})" for t in ("t_entry", "t_exit") if t in values) or None,
@@ -40,11 +41,11 @@ def take_census(door: Door, rows: Rows, name_of: Callable[[Any], str]) -> Census
     conditions = {name: condition for name, condition in wanted.items() if condition}
     tally = _tally(door, rows.inputs(), list(conditions.values()), people="person_key" in values)
     tally = tally.rename({f"n{j}": name for j, name in enumerate(conditions)})
-    if tally["faulty"].sum():
+    if faults and tally["faulty"].sum():
         _refuse(door, rows, faults, name_of)
 
     lacking: dict[Any, list[int]] = {}
-    if tally[RowState.INCOMPLETE.name].sum() or rows.design.model.family == "counts":
+    if rows.missing and (tally[RowState.INCOMPLETE.name].sum() or rows.design.model.family == "counts"):
         flags = {f"m{j}": flag(condition) for j, condition in enumerate(rows.missing.values())}
         lacking = {
             key: counts for key, *counts in _tally(door, rows.inputs(flags), [f"{m} = 1" for m in flags]).iter_rows()
@@ -89,6 +90,8 @@ def _faults(rows: Rows) -> dict[tuple[str, str], str]:
     design, faults = rows.design, {}
     for alias, expression in rows.computed.items():
         column = rows.table.columns[expression] if isinstance(expression, str) else None
+        if alias[0] in "vs" and expression in rows.within_levels:
+            continue
         if alias[0] in "vs" and expression in design.categories:
             unknown = f"{alias} IS NULL"
             if design.model.family == "counts":  # whose rows may lack values

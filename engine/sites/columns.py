@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -107,7 +107,8 @@ def _check_names(design: Design, present: Sequence[str]) -> None:
             raise StudyError(f'The formula removes "{name}", which is no column. {suggestion(name, present)}')
 
 
-def describe(door: Door, table: Table, design: Design) -> Description:
+def describe(door: Door, table: Table, design: Design, known: Mapping[str, dict[str, int]]) -> Description:
+    """`known` holds the values that have been counted already."""
     model, columns = design.model, table.columns
     network = model.family == "counts"
     factors = {
@@ -121,7 +122,7 @@ def describe(door: Door, table: Table, design: Design) -> Description:
         if isinstance(name, str) and name in columns and name not in model.levels and name not in model.bins
         if (network or name in factors or columns[name].kind == "text") and name not in model.scores
     ]
-    counted = value_counts(door, table, undeclared, complete=not network)
+    counted = {**known, **value_counts(door, table, [n for n in undeclared if n not in known], complete=not network)}
     found = {
         name: _levels(
             name, counted[name], door.label, text=columns[name].kind == "text", states=network and name not in factors

@@ -55,7 +55,7 @@ class CoxLeaveOut:
             own = r[j, j - start]
             if np.abs(without[j]).max(initial=0) * self._reach + np.abs(self._log_weight).max() > BOUND:
                 np.clip(r, -BOUND, BOUND, out=r)
-            at_risk = np.maximum(sets.at_risk(np.exp(r, out=r)), 1e-100)
+            at_risk = np.maximum(sets.risk_sums(np.exp(r, out=r))[0], 1e-100)
             total += self.observed[j] @ (
                 np.minimum(own, BOUND) - np.log(self.block.w[j] * at_risk[sets.exit[j], j - start])
             )
@@ -104,7 +104,7 @@ class CoxLeaveOut:
 
     @cached_property
     def _thin(self) -> Array:
-        return np.asarray((self.sets.at_risk(np.ones((len(self.x), 1)))[:, 0] < THIN) & (self.sets.deaths > 0))
+        return np.asarray((self.sets.risk_sums(np.ones((len(self.x), 1)))[0][:, 0] < THIN) & (self.sets.deaths > 0))
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from scipy import special
 
 from ..aggregates import Array
 from .block import Block
-from .products import by_group, cross_product
+from .products import by_group, cross_product, times, weighted_sums
 from .risk_sets import BOUND, IMPOSSIBLE, Hazards, RiskSets
 
 Sums = tuple[Array, Array, Array]  # the log-likelihood (m,), score (m, q) and information (m, q, q)
@@ -29,7 +29,7 @@ class GlmRows:
     family: str
 
     def predictor(self, at: Array) -> Array:
-        return np.asarray(self.block.x @ at[:, 1:].T + at[:, 0] + self.block.shift[:, None])
+        return np.asarray(times(self.block.x, at[:, 1:].T) + at[:, 0] + self.block.shift[:, None])
 
     def terms(self, eta: Array) -> Sums:
         """Each row's log-likelihood and its first two derivatives in η, the second with its sign changed: (n, m)."""
@@ -47,12 +47,12 @@ class GlmRows:
     def derivatives(self, at: Array, order: int) -> Sums:
         x = self.block.x
         value, slope, curvature = self.terms(self.predictor(at))
-        score = np.column_stack([slope.sum(axis=0), slope.T @ x]) if order else NOTHING
+        score = np.column_stack([slope.sum(axis=0), weighted_sums(x, slope)]) if order else NOTHING
         if order < 2:
             return value.sum(axis=0), score, NOTHING
         information = np.empty((*at.shape, at.shape[1]))
         information[:, 0, 0] = curvature.sum(axis=0)
-        information[:, 0, 1:] = information[:, 1:, 0] = curvature.T @ x
+        information[:, 0, 1:] = information[:, 1:, 0] = weighted_sums(x, curvature)
         information[:, 1:, 1:] = [cross_product(x, weights) for weights in curvature.T]
         return value.sum(axis=0), score, information
 
@@ -79,7 +79,7 @@ class CoxRows:
         return np.asarray(self.block.w * self.block.y)
 
     def predictor(self, at: Array, x: Array | None = None) -> Array:
-        eta = (self.block.x if x is None else x) @ at.T
+        eta = times(self.block.x if x is None else x, at.T)
         eta += self.block.shift[:, None]
         return np.asarray(eta)
 
@@ -107,14 +107,14 @@ class CoxRows:
         emphasis: Array | float = (sets.time[:, None] - time_centre) ** time_power if time_power else 1.0
         expected = sets.expected(hazards, emphasis)
         observed = self.observed[:, None] * (emphasis[sets.exit] if isinstance(emphasis, np.ndarray) else emphasis)
-        score = (observed - expected).T @ x
+        score = weighted_sums(x, observed - expected)
         if order == 1:
             return value, score, NOTHING
         information = np.array([cross_product(x, weights) for weights in expected.T])
         if martingale:
             return about_mean(expected.sum(axis=0), expected.T @ x, information)
-        for vectors, weights in self._risk_set_means(hazards, x):
-            information -= [cross_product(vectors[:, i], (weights * emphasis)[:, i]) for i in range(len(at))]
+        for vectors, weights in risk_set_means(hazards, *sets.column_sums(hazards.r, x), emphasis):
+            information -= [cross_product(vectors[:, i], weights[:, i]) for i in range(len(at))]
         return value, score, information
 
     def everywhere(self, at: Array, x: Array, order: int) -> Sums:
@@ -125,9 +125,9 @@ class CoxRows:
         diagonal = NOTHING
         if order == 2:
             diagonal = np.einsum("nm,np,np->mp", expected, self.block.x, self.block.x)
-            for vectors, weights in self._risk_set_means(hazards, self.block.x):
+            for vectors, weights in risk_set_means(hazards, *self.sets.column_sums(hazards.r, self.block.x)):
                 diagonal -= np.einsum("tm,tmp,tmp->mp", weights, vectors, vectors)
-        return self.observed @ eta - hazards.logs, (self.observed[:, None] - expected).T @ self.block.x, diagonal
+        return self.observed @ eta - hazards.logs, weighted_sums(self.block.x, self.observed[:, None] - expected), diagonal
 
     def residuals(self, at: Array) -> Array:
         """Each row's share of the score at one point: (n, p)."""
@@ -147,10 +147,12 @@ class CoxRows:
             residuals = by_group(cluster, int(cluster.max()) + 1, np.ones(len(cluster))) @ residuals
         return np.asarray(residuals.T @ residuals)
 
-    def _risk_set_means(self, h: Hazards, x: Array) -> list[tuple[Array, Array]]:
-        """Vectors (T, m, p) and weights (T, m) whose cross-products are Σ x̄ x̄' over all denominators."""
-        at_risk, failing = self.sets.column_sums(h.r, x)
-        if not self.sets.tied:
-            return [(at_risk, h.b0)]
-        ratio = h.b1 / np.maximum(h.b0, 1e-300)
-        return [(at_risk - ratio[..., None] * failing, h.b0), (failing, np.maximum(h.b2 - ratio * h.b1, 0))]
+
+def risk_set_means(h: Hazards, at_risk: Array, failing: Array, emphasis: Array | float = 1.0) -> list[tuple[Array, Array]]:
+    """Vectors (T, m, p) and weights (T, m) whose cross-products are Σ x̄ x̄'. Overwrites the columns' sums."""
+    if not len(failing):
+        return [(at_risk, h.b0 * emphasis)]
+    ratio = h.b1 / np.maximum(h.b0, 1e-300)
+    tied = np.flatnonzero(ratio.any(axis=1))
+    at_risk[tied] -= ratio[tied, :, None] * failing[tied]
+    return [(at_risk, h.b0 * emphasis), (failing[tied], (np.maximum(h.b2 - ratio * h.b1, 0) * emphasis)[tied])]

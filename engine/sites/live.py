@@ -1,5 +1,6 @@
 """A place that this process can query. It may hold one site or many."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, cast
 
@@ -28,9 +29,11 @@ from ..study.model import Model, level_text
 from .block import block_of, fetch_rows
 from .block_sums import BlockSums
 from .census import Census, take_census
+from .coded import CodedFrame
 from .columns import Description, describe, open_columns
 from .counts import count_tables, patterns_from, patterns_query
 from .own_fits import own_fits
+from .spilled_sums import SpilledSums, UnsuitableError
 from .sql_sums import SqlSums, key_literal
 
 ONLY_SITE = "all"
@@ -54,12 +57,15 @@ class LiveSite:
 
     @cached_property
     def description(self) -> Description:
-        return describe(self.door, self.table, self._draft)
+        known = {name: self._coded.counted(name) for name in self._coded.columns} if self._coded else {}
+        return describe(self.door, self.table, self._draft, known)
 
     def adopt(self, design: Design) -> list[SiteCount]:
         for made_for_another in ("resident", "_way"):
             self.__dict__.pop(made_for_another, None)
-        self.rows = Rows(design, self.table, absent=frozenset(self.description.absent))
+        within = {name for name, found in self.description.found.items() if set(found) <= set(design.categories[name])}
+        within |= self._coded.within(design) if self._coded else set()
+        self.rows = Rows(design, self.table, absent=frozenset(self.description.absent), within_levels=frozenset(within))
         self.census: Census = take_census(self.door, self.rows, self.name_of)
         return self.census.counts
 
@@ -116,9 +122,17 @@ class LiveSite:
                 return self.resident.fold_sums(question)
             case AskPairs():
                 return self.resident.pairs(question)
+            case AskCounts() if self._coded and self._coded.within(self.rows.design) == set(self.model.variables):
+                return self._coded.tables(question, self.rows.design, self.census.keys)
             case AskCounts():
                 return count_tables(self.door, self.rows, self.census, question)
         raise TypeError(question)
+
+    @cached_property
+    def _coded(self) -> CodedFrame | None:
+        frame, site = self.table.frame, self.table.columns.get(self.model.site or "")
+        suits = frame is not None and self.model.family == "counts" and len(frame) * frame.width <= FRAME_CELLS
+        return CodedFrame(frame, self.model) if frame is not None and suits and (site is None or site.clean) else None
 
     @property
     def _cells(self) -> int:
@@ -140,4 +154,7 @@ class LiveSite:
             or (fits and (width > NARROW or not one_pass))
         ):
             return self.resident
+        if self.door.database.in_process and not one_pass:
+            with suppress(UnsuitableError):
+                return SpilledSums(self.door, self.rows, self.census)
         return SqlSums(self.door, self.rows, self.census)

@@ -21,6 +21,7 @@ from ..study.design import Design
 from ..study.model import Model
 from .columns import Description, agreed_design
 from .live import LiveSite
+from .products import one_blas_thread
 
 T = TypeVar("T")
 Questions = Sequence[Question[Aggregate]]
@@ -200,7 +201,7 @@ def answer_of(place: LiveSite, question: Question[A_co]) -> A_co:
 @contextmanager
 def open_network(data: Data, plan: Plan) -> Iterator[Network]:
     federation = data if isinstance(data, Federation) else None
-    with sources_of(federation.live if federation else data) as sources, ExitStack() as sessions:
+    with sources_of(federation.live if federation else data) as sources, ExitStack() as sessions, one_blas_thread():
         cohort = federation.cohort if federation else next((s.rules for s in sources.values() if s.rules), None)
         plan = with_cohort(plan, cohort)
         remote = federation.remote(plan) if federation else None

@@ -4,6 +4,7 @@ Each stratum has a slot for each of its event times, after a first slot that has
 slots after its `entry` up to its `exit`, so rows are summed by slot and never sorted.
 """
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from scipy import sparse
 from ..aggregates import Array
 from ..queries.rows import TIED
 from .block import Block
-from .products import by_group
+from .products import by_group, group_sums
 
 BOUND = 200.0  # on the linear predictor, within exp()
 IMPOSSIBLE = -1e200  # the log-likelihood past that bound, which makes the solver step back
@@ -35,18 +36,17 @@ class Hazards:
 
 
 class RiskSets:
-    def __init__(self, block: Block, *, efron: bool) -> None:
+    def __init__(self, block: Block, *, efron: bool, deaths: Array | None = None) -> None:
+        """With `deaths`, each row of the block stands for that many events."""
         self.event, self.w = block.y > 0, block.w
-        self.exit, self.entry, self.starts = _slots(block, self.event)
+        self.exit, self.entry, self.starts = slots_of(block)
         self.size = int(self.starts[-1])
         slots = self.exit[self.event]
-        self.deaths = np.bincount(slots, minlength=self.size)
+        self.deaths = np.bincount(slots, deaths, self.size).astype(np.int64)
         self.death_weight = np.bincount(slots, block.w[self.event], self.size)
         self.time = np.zeros(self.size)
         self.time[slots] = block.extra["t_exit"][self.event]
         self.tied = efron and self.deaths.max() > 1
-        # Failing rows are summed apart from the others, in the second half of twice the slots.
-        self.cell = (self.exit + self.size * (self.event & self.tied)).astype(np.int32)
         # One denominator for each slot with events or, in Efron's form, for each event.
         repeats = self.deaths if self.tied else np.minimum(self.deaths, 1)
         self.tick = np.repeat(np.arange(self.size, dtype=np.int32), repeats)
@@ -55,10 +55,28 @@ class RiskSets:
         ]
         self.mass = self.death_weight[self.tick] / repeats[self.tick]
 
-    def hazards(self, eta: Array, *, curvature: bool) -> Hazards:
-        r = np.exp(np.clip(eta, -BOUND, BOUND) if np.abs(eta).max(initial=0) > BOUND else eta)
+    def for_rows(self, event: Array, w: Array, exit_: Array, entry: Array | None = None) -> "RiskSets":
+        """The same slots, for a batch of the rows."""
+        part = copy.copy(self)
+        part.event, part.w, part.exit, part.entry = event, w, exit_, entry
+        for of_other_rows in ("cell", "_by_cell", "_by_entry"):
+            part.__dict__.pop(of_other_rows, None)
+        return part
+
+    def risks(self, eta: Array) -> Array:
+        r = np.exp(np.clip(eta, -BOUND, BOUND) if max(eta.max(initial=0), -eta.min(initial=0)) > BOUND else eta)
         r *= self.w[:, None]
-        at_risk, failing = self._split(self._by_cell @ r, None if self._by_entry is None else self._by_entry @ r)
+        return np.asarray(r)
+
+    def risk_sums(self, r: Array) -> tuple[Array, Array]:
+        """Σ r over each risk set and, with ties, over its failing rows: (T, m)."""
+        return self._split(self._by_cell @ r, None if self._by_entry is None else self._by_entry @ r)
+
+    def hazards(self, eta: Array, *, curvature: bool) -> Hazards:
+        r = self.risks(eta)
+        return self.hazards_of(r, *self.risk_sums(r), curvature=curvature)
+
+    def hazards_of(self, r: Array, at_risk: Array, failing: Array, *, curvature: bool) -> Hazards:
         total = at_risk[self.tick] - self.fraction * failing[self.tick] if self.tied else at_risk[self.tick]
         inverse = 1 / np.maximum(total, 1e-100, out=total)
 
@@ -70,10 +88,6 @@ class RiskSets:
         squares = inverse**2 if curvature else inverse
         a, b = [summed(inverse, k, True) for k in range(2)], [summed(squares, k, curvature) for k in range(3)]
         return Hazards(r, at_risk, self.mass @ np.log(total), *a, *b)
-
-    def at_risk(self, r: Array) -> Array:
-        """Σ r over each risk set: (T, m)."""
-        return self._split(self._by_cell @ r, None if self._by_entry is None else self._by_entry @ r)[0]
 
     def expected(self, hazards: Hazards, emphasis: Array | float = 1.0) -> Array:
         """Each row's expected number of events, D: (n, m)."""
@@ -90,14 +104,9 @@ class RiskSets:
 
     def column_sums(self, r: Array, x: Array) -> tuple[Array, Array]:
         """Σ r x over each risk set and, with ties, over its failing rows: (T, m, p)."""
-        n, m = r.shape
 
         def summed(cell: Array, count: int) -> Array:
-            cells = (cell[:, None] * m + np.arange(m, dtype=np.int32)).ravel() if m > 1 else cell
-            matrix = sparse.csc_array(
-                (r.ravel(), cells, np.arange(0, n * m + 1, m, dtype=np.int32)), shape=(count * m, n)
-            )
-            return np.asarray(matrix @ x).reshape(count, m, -1)
+            return group_sums(cell, count, r, x).reshape(count, r.shape[1], -1)
 
         return self._split(
             summed(self.cell, self.size * (1 + self.tied)),
@@ -113,6 +122,11 @@ class RiskSets:
         for slots in by_depth[::-1] if backwards else by_depth:
             values[slots - backwards] += values[slots - (not backwards)]
         return values
+
+    @cached_property
+    def cell(self) -> Array:
+        """Failing rows are summed apart from the others, in the second half of twice the slots."""
+        return np.asarray(self.exit + np.int32(self.size) * (self.event & self.tied), np.int32)
 
     @cached_property
     def stratum_end(self) -> Array:
@@ -148,9 +162,9 @@ class RiskSets:
         return long, [starts[short & (lengths > depth)] + depth for depth in range(1, lengths[short].max(initial=0))]
 
 
-def _slots(block: Block, event: Array) -> tuple[Array, Array | None, Array]:
+def slots_of(block: Block) -> tuple[Array, Array | None, Array]:
     """Each row's exit and entry slot, and where each stratum's slots start (and the last one's end)."""
-    n, delayed = len(block), "t_entry" in block.extra
+    n, event, delayed = len(block), block.y > 0, "t_entry" in block.extra
     times = np.concatenate([block.extra["t_exit"], block.extra["t_entry"]]) if delayed else block.extra["t_exit"]
     rank = _ranks(times) + 1
     span, present = int(rank.max()) + 1, np.flatnonzero(np.bincount(block.stratum))

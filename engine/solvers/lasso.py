@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from ..aggregates import Array, Derivatives
 
-GROUP = 10  # penalties that are solved on one working set before all columns are checked, in one pass
+GROUP = 5  # penalties that are solved on one working set before all columns are checked, in one pass
 LARGEST_SUPPORT = 700  # past this, factoring the information costs more than first-order steps
 
 
@@ -65,7 +65,7 @@ def solve_path(problem: Lasso, penalties: Array) -> Path:
         # The sequential strong rule, cut to the likeliest columns: the check below finds any that it misses.
         pull = np.where(allowed & ~support, np.abs(gradient) / np.maximum(factor, 1e-300), -np.inf)
         bar = problem.l1_ratio * (2 * group[-1] - (penalties[done - 1] if done else group[0]))
-        if (room := 60 + int(support.sum()) // 2 if problem.l1_ratio > 0.01 else len(pull)) < len(pull):
+        if (room := 40 + int(support.sum()) // 5 if problem.l1_ratio > 0.01 else len(pull)) < len(pull):
             bar = max(bar, np.partition(pull, -room)[-room])
         columns = np.flatnonzero(support | suspects | (allowed & (pull >= bar)))
         if support.sum() > LARGEST_SUPPORT or len(columns) > 2 * LARGEST_SUPPORT:
@@ -103,63 +103,78 @@ def _violation(gamma: Array, gradient: Array, l1: Array) -> Array:
 
 
 class _WorkingSet:
-    """Newton steps on the active columns. The curvature and its factor are reused for as long as they serve."""
+    """Newton steps on a few columns. The curvature and its factor are reused for as long as they serve."""
 
     def __init__(self, problem: Lasso, columns: Array, gamma: Array) -> None:
-        self.problem, self.columns, self.gamma = problem, columns, gamma
+        self.problem, self.columns = problem, columns
         self.factor = problem.factor[columns]
         self._evaluate(gamma, 2)
 
     def solve(self, penalty: float) -> tuple[Array, bool]:
         l1, l2 = (penalty * share * self.factor for share in (self.problem.l1_ratio, 1 - self.problem.l1_ratio))
-        self.factored: tuple[bytes, Array] = (b"?", l1)
         before = np.inf
         for _ in range(200):
             gamma, gradient = self.gamma, self.gradient + l2 * self.gamma
             worst = _violation(gamma, gradient, l1).max(initial=0)
             if worst <= self.problem.tolerance:
                 return gamma, True
+            if self.steps is None or not np.all(np.abs(self.steps.ridge - l2) <= 0.1 * l2):
+                self.steps = _Steps(self.curvature, l2)
             objective = self.value + l1 @ np.abs(gamma) + l2 @ gamma**2 / 2
-            step = self._target(gradient, l1, l2) - gamma
+            step, slow = self._target(self.steps, gradient, l1) - gamma, worst > 0.5 * before
             for _ in range(30):
                 trial = gamma + step
-                self._evaluate(trial, 2 if worst > 0.25 * before else 1)
+                self._evaluate(trial, 2 if slow else 1)
                 if self.value + l1 @ np.abs(trial) + l2 @ trial**2 / 2 <= objective + 1e-13 * (1 + abs(objective)):
                     break
                 step = step / 3
-            before = np.inf if worst > 0.25 * before else worst
+            before = np.inf if slow else worst
         return self.gamma, False
 
     def _evaluate(self, gamma: Array, order: int) -> None:
         value, gradient, curvature = self.problem.smooth(gamma[None], self.columns, order)
         self.gamma, self.value, self.gradient = gamma, float(value[0]), gradient[0]
         if order == 2:
-            self.curvature, self.factored = curvature, (b"?", curvature)
+            self.curvature = curvature
+            self.steps: _Steps | None = None
 
-    def _target(self, gradient: Array, l1: Array, l2: Array) -> Array:
+    def _target(self, steps: "_Steps", gradient: Array, l1: Array) -> Array:
         """The quadratic's minimum over the support and the violators, letting none of them change its sign."""
-        gamma, gradient = self.gamma.copy(), gradient.copy()
-        excess = np.where(gamma == 0, np.abs(gradient) - l1, -np.inf)
-        entering = np.argsort(-excess)[: 20 + np.count_nonzero(gamma) // 4]
-        active = (gamma != 0) | (l1 == 0)
-        active[entering[excess[entering] > 0]] = True
+        gamma = self.gamma.copy()
+        active = (gamma != 0) | (np.abs(gradient) > l1) | (l1 == 0)
         signs = np.where(gamma != 0, np.sign(gamma), -np.sign(gradient))
-        while len(index := np.flatnonzero(active)):
-            if self.factored[0] != index.tobytes():
-                block = self.curvature.take(index, axis=0).take(index, axis=1)
-                block.flat[:: len(index) + 1] += l2[index] + 1e-10
-                self.factored = index.tobytes(), lapack.dpotrf(block.T, overwrite_a=True, clean=False)[0]
-            move = -lapack.dpotrs(self.factored[1], gradient[index] + l1[index] * signs[index])[0]
-            crossing = (l1[index] > 0) & ((gamma[index] + move) * signs[index] < 0)
-            if not crossing.any():
-                gamma[index] += move
+        pull, left = steps.free(-(gradient + l1 * signs) * active), 1.0
+        while active.any():
+            move = left * steps.holding(pull, ~active)
+            crossing = np.flatnonzero(active & (l1 > 0) & ((gamma + move) * signs < 0))
+            reach = -gamma[crossing] / move[crossing]
+            gamma += (share := reach.min(initial=1)) * move
+            if not len(crossing):
                 break
-            reach = -gamma[index][crossing] / move[crossing]
-            gamma[index] += reach.min() * move
-            gradient[index] += reach.min() * -(gradient[index] + l1[index] * signs[index])
-            leaving = index[crossing][reach <= reach.min()]
+            leaving, left = crossing[reach <= share], left * (1 - share)
             gamma[leaving], active[leaving] = 0, False
         return gamma
+
+
+class _Steps:
+    """Newton steps from one Cholesky factor. Columns are held at zero by constraints, so it is never updated."""
+
+    def __init__(self, curvature: Array, ridge: Array) -> None:
+        self.ridge, damped = ridge, np.array(curvature)
+        damped.flat[:: len(damped) + 1] += ridge + 1e-8
+        self.cholesky = lapack.dpotrf(damped.T, overwrite_a=True, clean=False)[0]
+        self.inverse, self.known = np.empty_like(damped), np.zeros(len(damped), bool)  # its rows, as they are needed
+
+    def free(self, force: Array) -> Array:
+        return np.asarray(lapack.dpotrs(self.cholesky, force)[0])
+
+    def holding(self, step: Array, held: Array) -> Array:
+        if not held.any():
+            return step
+        if len(new := np.flatnonzero(held & ~self.known)):
+            self.inverse[new], self.known[new] = self.free(new == np.arange(len(held))[:, None]).T, True
+        rows = self.inverse[held]
+        return np.asarray((step - lapack.dposv(rows[:, held], step[held])[1] @ rows) * ~held)
 
 
 def _first_order(problem: Lasso, columns: Array, start: Array, penalties: Array) -> tuple[Array, Array]:

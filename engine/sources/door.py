@@ -26,12 +26,12 @@ class Door:
     def fetch(self, step: str, sql: str) -> pl.DataFrame:
         with self.step(step):
             rows = self.database.fetch(self._translated(step, sql))
-        log.debug("fetched %d bytes", rows.estimated_size())
+        log.debug("ran a query that gave %d bytes", rows.estimated_size())
         return rows
 
-    def batches(self, step: str, sql: str) -> Iterator[pl.DataFrame]:
+    def batches(self, step: str, sql: str, rows: int) -> Iterator[pl.DataFrame]:
         with self.step(step):
-            yield from self.database.batches(self._translated(step, sql))
+            yield from self.database.batches(self._translated(step, sql), rows)
 
     def keep(self, step: str, sql: str) -> str:
         """What follows FROM for these rows: a temporary table where one is allowed, else the query itself."""
@@ -39,7 +39,10 @@ class Door:
             self.printed_steps.append(sql)
             return f"step_{len(self.printed_steps)}"
         with self.step(step):
-            return self.database.keep(self._translated(step, sql)) or f"({sql})"
+            kept = self.database.keep(self._translated(step, sql))
+        if kept:
+            log.debug("ran a query that gave %d bytes", 0)
+        return kept or f"({sql})"
 
     def describe(self, step: str, sql: str) -> dict[str, Kind]:
         with self.step(step):

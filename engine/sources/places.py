@@ -66,15 +66,10 @@ def connect(
 
 
 def configure(*, memory_limit: str | None = None, threads: int | None = None, spill: FilePath | None = None) -> None:
-    """Set the resources of the DuckDB engines that rowless opens from now on; `threads` also bounds BLAS."""
+    """Set the resources of the DuckDB engines that rowless opens from now on; `threads` bounds all its work."""
     for variable, value in zip(SETTINGS.values(), (memory_limit, threads, spill)):
         if value is not None:
             os.environ[variable] = str(value)
-    if threads is not None:
-        import numpy  # noqa: F401 - BLAS must be loaded before it can be limited
-        import threadpoolctl
-
-        threadpoolctl.threadpool_limits(threads)
 
 
 @contextmanager
