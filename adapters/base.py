@@ -127,6 +127,9 @@ class Database(ABC):
         """In one transaction, replace the rows of each table where `column` is `value`."""
         raise NotImplementedError
 
+    def make_room(self) -> None:  # noqa: B027 - servers size their own memory
+        """Allow the memory that joins of whole tables need, until the scratch scope ends."""
+
     def cancel(self) -> None:  # noqa: B027 - only servers need it
         """Stop the query that another thread waits for."""
 

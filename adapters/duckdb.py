@@ -14,11 +14,24 @@ from typing import Any, Protocol
 import duckdb
 import polars as pl
 
-from .base import NUMERIC, AdapterError, Column, Database, Kind, Table, Use, identifier, kind_of, scratch_name, text_literal
+from .base import (
+    NUMERIC,
+    AdapterError,
+    Column,
+    Database,
+    Kind,
+    Table,
+    Use,
+    identifier,
+    kind_of,
+    scratch_name,
+    text_literal,
+)
 from .conversions import OWN_MESSAGE, Reading, converted
 from .writing import PREFIX, replacement_statements
 
 WIDE = 500  # past this many columns, a term for each makes SQL slower than the arithmetic
+LEAN = "1200MB"  # for taking sums, which stream; building a cohort gets DuckDB's own limit
 SETTINGS = {"memory_limit": "ROWLESS_MEMORY_LIMIT", "threads": "ROWLESS_THREADS", "temp_directory": "ROWLESS_SPILL"}
 
 
@@ -114,7 +127,8 @@ class DuckDB(Database):
             return self.register(rows[[column.sql for column in table.columns.values()]], uses)
         if not {"id", "number", "date"}.intersection(uses.values()):
             return table
-        typed = {c: converted(table.columns[c], use, f'Column "{c}" of "{name}"', self.reading) for c, use in uses.items()
+        typed = {
+            c: converted(table.columns[c], use, f'Column "{c}" of "{name}"', self.reading) for c, use in uses.items()
         }
         return Table(table.sql, typed, table.frame)
 
@@ -125,18 +139,27 @@ class DuckDB(Database):
         clean = [not column.has_nulls() for column in series]
         floats = [j for j, kind in enumerate(kinds) if clean[j] and kind == "number"]
         if floats:  # a sum is finite only if every value is
-            totals = [series[j].sum() for j in floats] if len(floats) <= WIDE else frame[:, floats].to_numpy().sum(axis=0)
+            totals: Any = (
+                [series[j].sum() for j in floats] if len(floats) <= WIDE else frame[:, floats].to_numpy().sum(axis=0)
+            )
             for j, total in zip(floats, totals):
                 clean[j] = bool(abs(total) < 1e150)
         # Positional names, since DuckDB cannot tell "x" from "X".
         shown = [
-            j for j, use in enumerate(uses.values()) if len(uses) <= WIDE or use != "term" or not clean[j] or kinds[j] not in NUMERIC or j == 0
+            j
+            for j, use in enumerate(uses.values())
+            if len(uses) <= WIDE or use != "term" or not clean[j] or kinds[j] not in NUMERIC or j == 0
         ]
         visible = pl.DataFrame({f"c{j}": _plain(series[j]) for j in shown})
         columns = {name: Column(f"c{j}", kinds[j], clean[j]) for j, name in enumerate(names)}
         if names != frame.columns:
             frame = frame.rename(dict(zip(frame.columns, names)))
         return Table(self.view_of(visible), columns, frame)
+
+    def make_room(self) -> None:
+        if self.owned and not os.environ.get(SETTINGS["memory_limit"]):
+            self.cleanup.callback(self._drop, f"SET memory_limit = '{LEAN}'")
+            self.execute("RESET memory_limit")
 
     def view_of(self, frame: pl.DataFrame) -> str:
         name = scratch_name()
@@ -261,7 +284,7 @@ def spill_folder() -> "tempfile.TemporaryDirectory[str]":
 def _settings() -> dict[str, str]:
     chosen = {setting: os.environ[variable] for setting, variable in SETTINGS.items() if os.environ.get(variable)}
     try:
-        return {"memory_limit": "1200MB", **chosen, "temp_directory": _private_folder(chosen.get("temp_directory"))}
+        return {"memory_limit": LEAN, **chosen, "temp_directory": _private_folder(chosen.get("temp_directory"))}
     except OSError as error:
         raise AdapterError(f"Cannot use the spill folder: {error.strerror}. Name a folder that exists.") from None
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import duckdb
 import polars as pl
-
 import rowless as rl
 
 from .data import patients, terms
@@ -46,7 +45,11 @@ def main() -> None:
         with duckdb.connect(f"{scratch}/rows.duckdb") as connection:
             connection.execute(f"CREATE TABLE rows AS FROM '{scratch}/rows.parquet'")
         spark = start_spark(scratch, "4g")
-        places = {"DuckDB (in this process)": f"{scratch}/rows.duckdb", "PostgreSQL": url, "Spark, local": spark.read.parquet(f"{scratch}/rows.parquet")}
+        places = {
+            "DuckDB (in this process)": f"{scratch}/rows.duckdb",
+            "PostgreSQL": url,
+            "Spark, local": spark.read.parquet(f"{scratch}/rows.parquet"),
+        }
         for engine, place in places.items():
             for name, model in models.items():
                 took = seconds(lambda model=model, place=place: (fetched.clear(), model(place)))

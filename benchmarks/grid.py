@@ -9,7 +9,6 @@ from typing import Any
 
 import duckdb
 import polars as pl
-
 import rowless as rl
 
 from . import peers
@@ -22,7 +21,9 @@ SHAPES: dict[str, Callable[[], pl.DataFrame]] = {
     "100,000 × 8, 5,000 sites": lambda: patients(100_000, 8, 5_000, seed=12),
     "20,000 × 300": lambda: patients(20_000, 300, 7, seed=13),
     "100,000 rows, 100 levels": lambda: patients(100_000, 4, 7, levels=100, seed=14),
-    "300,000 × 6, 12 times": lambda: patients(300_000, 6, 7, seed=15).with_columns((pl.col("time") // 250).clip(0, 11) + 1),
+    "300,000 × 6, 12 times": lambda: patients(300_000, 6, 7, seed=15).with_columns(
+        (pl.col("time") // 250).clip(0, 11) + 1
+    ),
     "300,000 × 6, no ties": lambda: patients(300_000, 6, 7, ties=False, seed=16),
     "10M × 3": lambda: patients(10_000_000, 3, 30, seed=17),
 }
@@ -54,7 +55,11 @@ def fit(model: dict[str, Any], place: Any) -> Any:
 
 def study_file(path: Path, model: dict[str, Any], sites: list[str]) -> Path:
     def toml(value: Any) -> str:
-        return "{" + ", ".join(f"{k} = {toml(v)}" for k, v in value.items()) + "}" if isinstance(value, dict) else repr(value).replace("True", "true")
+        return (
+            "{" + ", ".join(f"{k} = {toml(v)}" for k, v in value.items()) + "}"
+            if isinstance(value, dict)
+            else repr(value).replace("True", "true")
+        )
 
     path.write_text(f"sites = {sites}\n[model]\n" + "".join(f"{key} = {toml(value)}\n" for key, value in model.items()))
     return path
@@ -85,8 +90,15 @@ def by_shape(scratch: Path) -> None:
             cells[name] = shown(ours) + (f" ({shown(theirs / ours)}×)" if theirs else "")
         for name in ("lmm", "cox"):
             result = fit(models(data)[name], data)
-            uses = {"predict": (result.predict, data), "evaluate": (result.evaluate, data), "report": (result.report, scratch / "report.html")}
-            cells |= {f"{name}: {use}": shown(seconds(lambda call=call, given=given: call(given), 1)) for use, (call, given) in uses.items()}
+            uses = {
+                "predict": (result.predict, data),
+                "evaluate": (result.evaluate, data),
+                "report": (result.report, scratch / "report.html"),
+            }
+            cells |= {
+                f"{name}: {use}": shown(seconds(lambda call=call, given=given: call(given), 1))
+                for use, (call, given) in uses.items()
+            }
         columns.append(cells)
     header("Seconds from a frame (ratio to the fastest peer)", *SHAPES)
     for name in columns[0]:
@@ -106,7 +118,17 @@ def exchanged(study: Path, places: dict[str, Any]) -> None:
 
 def by_interface(scratch: Path) -> None:
     tables = {"small": patients(200, 3, 2, seed=21), "large": patients(500_000, 10, 2, seed=22)}
-    header("Seconds", "Rows", "Frame", "DuckDB file", "Parquet", "CSV", "PostgreSQL", "Command line, Parquet", "Exchange, all rounds")
+    header(
+        "Seconds",
+        "Rows",
+        "Frame",
+        "DuckDB file",
+        "Parquet",
+        "CSV",
+        "PostgreSQL",
+        "Command line, Parquet",
+        "Exchange, all rounds",
+    )
     with in_postgres(tables) as url, rl.connect(url) as server:
         for size, data in tables.items():
             parquet, csv, file = (scratch / f"{size}.{ending}" for ending in ("parquet", "csv", "duckdb"))
@@ -116,10 +138,15 @@ def by_interface(scratch: Path) -> None:
                 connection.execute(f"CREATE TABLE rows AS FROM '{parquet}'")
             sites = {key: part for (key,), part in data.partition_by("site", as_dict=True).items()}
             for name, model in models(data).items():
-                times = [seconds(lambda model=model, place=place: fit(model, place), 1) for place in (data, file, parquet, csv, server.table(size))]
+                times = [
+                    seconds(lambda model=model, place=place: fit(model, place), 1)
+                    for place in (data, file, parquet, csv, server.table(size))
+                ]
                 study = study_file(scratch / "study.toml", model, list(sites))
                 command = [sys.executable, "-m", "rowless", "run", study, parquet]
-                times.append(seconds(lambda command=command: subprocess.run(command, check=True, capture_output=True), 1))
+                times.append(
+                    seconds(lambda command=command: subprocess.run(command, check=True, capture_output=True), 1)
+                )
                 by_files = model["method"] in ("lmm", "glm", "cox")
                 times.append(seconds(lambda study=study, sites=sites: exchanged(study, sites), 1) if by_files else None)
                 row(name, f"{len(data):,} × {len(terms(data).split('+'))}", *map(shown, times))

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import polars as pl
-
 from rowless.results.network import BayesianNetwork
 
 from .data import terms
@@ -24,8 +23,10 @@ def in_r(data: pl.DataFrame, call: str, prepare: str = "") -> float | None:
         text = [name for name, dtype in data.schema.items() if dtype == pl.String]
         data.with_columns(pl.col(text).rank("dense")).cast(pl.Float64).to_numpy().T.tofile(f"{folder}/data")
         Path(folder, "names").write_text("\n".join(data.columns) + "\n")
-        script = f"""suppressMessages({{library(lme4); library(survival); library(glmnet)}}); names <- readLines("names")
-            d <- setNames(as.data.frame(matrix(readBin("data", "double", {data.height * data.width}), {data.height})), names)
+        script = f"""suppressMessages({{library(lme4); library(survival); library(glmnet)}})
+            names <- readLines("names")
+            d <- as.data.frame(matrix(readBin("data", "double", {data.height * data.width}), {data.height}))
+            d <- setNames(d, names)
             for (name in c({", ".join(f'"{name}"' for name in text)})) d[[name]] <- factor(d[[name]])
             {prepare}
             times <- c(); while (length(times) < 7 && sum(times) < 3) times <- c(times, system.time({call}, FALSE)[[3]])

@@ -16,13 +16,16 @@ import pathlib, re, sys, time, rowless as rl
 fit = {{"lmm": rl.lmm, "glm": rl.glm, "cox": rl.cox, "integrate": rl.integrate}}[sys.argv[1]]
 start = time.perf_counter()
 assert fit({formula!r}, rl.connect({folder!r}).table("rows"), **{options!r}).converged
-print(time.perf_counter() - start, int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) / 1e6)
+peak = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]
+print(time.perf_counter() - start, int(peak) / 1e6)
 """
 
 
 def measured(method: str, formula: str, folder: str, **options: str) -> tuple[float, float]:
     script = CHILD.format(formula=formula, folder=folder, options=options)
-    seconds, gigabytes = subprocess.run([sys.executable, "-c", script, method], check=True, stdout=subprocess.PIPE).stdout.split()
+    seconds, gigabytes = subprocess.run(
+        [sys.executable, "-c", script, method], check=True, stdout=subprocess.PIPE
+    ).stdout.split()
     return float(seconds), float(gigabytes)
 
 
@@ -51,5 +54,7 @@ def main() -> None:
                 before = seconds
         Path(scratch, "local").mkdir()
         part.with_columns(site=pl.int_range(pl.len()) // 100_000).write_parquet(f"{scratch}/local/rows.parquet")
-        seconds, gigabytes = measured("integrate", f"Surv(time, event) ~ {right}", f"{scratch}/local", site="site", local="0")
+        seconds, gigabytes = measured(
+            "integrate", f"Surv(time, event) ~ {right}", f"{scratch}/local", site="site", local="0"
+        )
         row("Cox `integrate`, 100,000 local rows", "1M", shown(seconds), "", f"{gigabytes:.2f}")

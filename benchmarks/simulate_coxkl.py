@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-
 import rowless as rl
 
 from .data import genotypes
@@ -10,7 +9,10 @@ from .timing import header, replicated, row
 
 BETA = np.array([0.3, -0.3, 0.3, -0.3, 0.3, -0.3])
 TERMS = [f"x{j}" for j in range(6)]
-SETTINGS = {**dict.fromkeys(("good", "fair", "useless", "reversed", "missing covariates", "non-linear"), 200), "genotypes": 20}
+SETTINGS = {
+    **dict.fromkeys(("good", "fair", "useless", "reversed", "missing covariates", "non-linear"), 200),
+    "genotypes": 20,
+}
 METHODS = ("internal", "external", "stacking", "CoxKL")
 
 
@@ -30,7 +32,9 @@ def sample(setting: str, seed: int) -> tuple[pl.DataFrame, pl.DataFrame, np.ndar
         "non-linear": np.sign(x[:, :4]) @ BETA[:4] + np.tanh(x[:, 4:] @ BETA[4:]),  # as from shallow trees
     }[setting]
     death, censoring = random.exponential(np.exp(-x @ BETA)), random.exponential(1, len(x))
-    data = pl.DataFrame(x, schema=TERMS).with_columns(score=score, time=np.minimum(death, censoring), event=death < censoring)
+    data = pl.DataFrame(x, schema=TERMS).with_columns(
+        score=score, time=np.minimum(death, censoring), event=death < censoring
+    )
     return data.head(100), data.tail(2_000), BETA
 
 
@@ -42,13 +46,17 @@ def replicate(task: tuple[str, int]) -> list[dict[str, object]]:
         "internal": rl.cox("Surv(time, event) ~ . - score", training, **wide),
         "external": rl.cox("Surv(time, event) ~ offset(score)", training),
         "stacking": rl.cox("Surv(time, event) ~ .", training, **wide, unpenalized=["score"] * bool(wide)),
-        "CoxKL": rl.coxkl("Surv(time, event) ~ .", training, external="score", **wide, eta=[0, 1, 3, 10, 100] if wide else "cv"),
+        "CoxKL": rl.coxkl(
+            "Surv(time, event) ~ .", training, external="score", **wide, eta=[0, 1, 3, 10, 100] if wide else "cv"
+        ),
     }
     truth, found = test.drop("score", "time", "event").to_numpy() @ beta, []
     for method, fit in fits.items():
         # In the linear predictor, since a score has no coefficients to compare.
         error = float(np.var(fit.predict(test)["linear_predictor"].to_numpy() - truth))
-        found.append({"setting": setting, "method": method, "error": error, "concordance": fit.evaluate(test)["concordance"]})
+        found.append(
+            {"setting": setting, "method": method, "error": error, "concordance": fit.evaluate(test)["concordance"]}
+        )
     return found
 
 

@@ -22,7 +22,9 @@ def seconds(work: Callable[[], object], budget: float = 3.0) -> float:
 
 
 def shown(value: float | None) -> str:
-    return "" if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}" if value >= 0.1 else f"{value:.3f}"
+    return (
+        "" if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}" if value >= 0.1 else f"{value:.3f}"
+    )
 
 
 def header(*names: str) -> None:
@@ -37,7 +39,9 @@ def row(*cells: object) -> None:
 def replicated(work: Callable[[Any], Any], tasks: Iterable[Any]) -> list[Any]:
     """For simulations: a process on each core."""
     os.environ["ROWLESS_THREADS"] = "1"
-    with ProcessPoolExecutor(mp_context=get_context("spawn"), initializer=warnings.simplefilter, initargs=("ignore",)) as pool:
+    with ProcessPoolExecutor(
+        mp_context=get_context("spawn"), initializer=warnings.simplefilter, initargs=("ignore",)
+    ) as pool:
         found = list(pool.map(work, tasks, chunksize=2))
     del os.environ["ROWLESS_THREADS"]
     return found

@@ -52,7 +52,9 @@ class PenalizedFits:
             k, fold = task
             log.info("tuning: eta %s, fold %d of %d", list(candidates[k] or ()) or "none", fold + 1, self.folds)
             path = self._path(candidates[k], fold, grids[k], 1e-5)
-            without, whole = (self.network.ask(AskSparse(path.coefficients, path.columns, 0, f)) for f in (fold, NO_FOLD))
+            without, whole = (
+                self.network.ask(AskSparse(path.coefficients, path.columns, 0, f)) for f in (fold, NO_FOLD)
+            )
             return path, without.log_likelihood - whole.log_likelihood
 
         tasks = list(itertools.product(range(len(candidates)), range(self.folds)))

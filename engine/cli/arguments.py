@@ -126,6 +126,6 @@ def _reading(command: argparse.ArgumentParser) -> None:
     for name, options in READING.items():
         group.add_argument(f"--{name.replace('_', '-')}", **options)
     group = command.add_argument_group("resources")
-    group.add_argument("--memory-limit", metavar="SIZE", help="DuckDB's, such as 8GB (1200MB)")
+    group.add_argument("--memory-limit", metavar="SIZE", help="DuckDB's, such as 8GB")
     group.add_argument("--threads", type=int, metavar="N", help="(all cores)")
     group.add_argument("--spill", metavar="DIR", help="where DuckDB puts what does not fit in memory")

@@ -363,4 +363,6 @@ def _in_words(criterion: Criterion) -> str:
         f"a {criterion.domain} record" if criterion.domain else f"cohort {criterion.id}"
     )
     first, last = (f"day {day:g}" if abs(day) < INFINITY else "" for day in criterion.window)
-    return f"{what} {f'from {first} to {last}' if first and last else f'from {first} on' if first else f'up to {last}' if last else 'at any time'}"
+    if first:
+        return f"{what} from {first} to {last}" if last else f"{what} from {first} on"
+    return f"{what} up to {last}" if last else f"{what} at any time"

@@ -57,7 +57,11 @@ class Rows:
         return {
             a: v
             for v, a in self.alias.items()
-            if isinstance(v, str) and v not in categories and v in columns and columns[v].clean and columns[v].kind in NUMERIC
+            if isinstance(v, str)
+            and v not in categories
+            and v in columns
+            and columns[v].clean
+            and columns[v].kind in NUMERIC
         }
 
     @cached_property

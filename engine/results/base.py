@@ -25,7 +25,10 @@ class Section(NamedTuple):
 
     def sides(self) -> list[str]:
         """How each column is aligned. A name that starts with a space heads numbers that are written out already."""
-        return ["right" if dtype.is_numeric() or name.startswith(" ") else "left" for name, dtype in self.table.schema.items()]
+        return [
+            "right" if dtype.is_numeric() or name.startswith(" ") else "left"
+            for name, dtype in self.table.schema.items()
+        ]
 
 
 @dataclass(frozen=True)

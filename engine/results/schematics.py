@@ -38,12 +38,23 @@ def diagram(result: Any) -> Figure:
         for name, place in places.items()
     }
     for tail, head in result.diagram.arcs:
-        _arrow(axes, boxes[tail], boxes[head], "-|>", np.copysign(0.3, 1 - places[tail][0] - places[head][0]) * (places[tail][1] - places[head][1] > 1))
+        _arrow(
+            axes,
+            boxes[tail],
+            boxes[head],
+            "-|>",
+            np.copysign(0.3, 1 - places[tail][0] - places[head][0]) * (places[tail][1] - places[head][1] > 1),
+        )
     for first, second in result.diagram.confounded:
         _arrow(axes, boxes[first], boxes[second], "<|-|>", -0.45, linestyle="--")
     for name in result.differs:
         side = 1 if places[name][0] > 0.5 else -1  # outwards, where no arc runs
-        marker = axes.annotate("S", (0.5 + side / 2, 0.5), (side * 2.8 * size, 0), xycoords=boxes[name], textcoords="offset points",
+        marker = axes.annotate(
+            "S",
+            (0.5 + side / 2, 0.5),
+            (side * 2.8 * size, 0),
+            xycoords=boxes[name],
+            textcoords="offset points",
             color="white",
             fontsize=size - 2,
             ha="center",

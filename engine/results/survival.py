@@ -31,13 +31,19 @@ def stepped(curve: pl.DataFrame, keys: tuple[str, ...], value: str, start: float
 
     cells = (time / 10**power - 1e-9).ceil()
     curve = curve.with_columns(time=rounded(cells), before=rounded(cells - 1).clip(0), total=events.max().over("curve"))
-    opening = curve.filter(pl.col("curve").is_first_distinct()).with_columns(pl.lit(start).alias(value), time="before", events=events * 0)
+    opening = curve.filter(pl.col("curve").is_first_distinct()).with_columns(
+        pl.lit(start).alias(value), time="before", events=events * 0
+    )
     steps = curve.filter(pl.struct("curve", "time").is_last_distinct())
     kept, last = [], 0
     for so_far, total in steps.select("events", "total").iter_rows():
         kept.append(so_far == total or last + SMALL_COUNT <= so_far <= total - SMALL_COUNT)
         last = 0 if so_far == total else so_far if kept[-1] else last
-    return pl.concat([opening, steps.filter(pl.Series(kept, dtype=pl.Boolean))]).sort("curve", "events").drop("curve", "before", "total")
+    return (
+        pl.concat([opening, steps.filter(pl.Series(kept, dtype=pl.Boolean))])
+        .sort("curve", "events")
+        .drop("curve", "before", "total")
+    )
 
 
 def kaplan_meier(changes: pl.DataFrame) -> pl.DataFrame | None:

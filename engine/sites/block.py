@@ -46,7 +46,8 @@ def fetch_rows(
     if frame is not None:
         plain = {alias: v for alias, v in rows.computed.items() if isinstance(v, str) and columns[v].clean}
         around |= {alias: v for alias, v in plain.items() if alias in rows.roles and columns[v].kind in NUMERIC}
-        around |= {"site": name for name in [rows.design.model.site] if name and name in columns}
+        if (site := rows.design.model.site) and site in columns:
+            around["site"] = site
     values = {alias: sql for alias, sql in rows.values.items() if alias not in around} | (also or {})
     wanted = f"state = {RowState.USED:d} AND {only}" if only else "1 = 1"
     step = "reading the rows into the site's memory"
@@ -56,7 +57,9 @@ def fetch_rows(
         select = ", ".join(["state", f"{wanted} AS wanted", *values, *["site"] * ("site" not in around)])
         fetched = door.fetch(step, f"WITH {rows.inputs(values)} SELECT {select} FROM inputs")
     else:
-        constants = {"state": np.int8(RowState.USED), "wanted": np.True_} | ({} if "site" in around else {"site": np.int8(0)})
+        constants = {"state": np.int8(RowState.USED), "wanted": np.True_} | (
+            {} if "site" in around else {"site": np.int8(0)}
+        )
         fetched = pl.DataFrame({name: np.full(len(frame), value) for name, value in constants.items()})
     series = dict(zip(frame.columns, frame.get_columns()))
     fetched = fetched.hstack([series[name].alias(alias) for alias, name in around.items()])

@@ -14,8 +14,8 @@ from .block import Block
 from .folds import assign_folds
 from .likelihoods import NOTHING, CoxRows, GlmRows
 from .pairs import pair_counts
-from .risk_sets import Hazards, RiskSets
 from .products import by_group, by_shares, group_sums, in_parallel, members, pieces
+from .risk_sets import Hazards, RiskSets
 
 _AT_ONCE = 400_000  # rows times points in one evaluation, which then stays in the cache
 
@@ -46,10 +46,16 @@ class BlockSums:
                 z *= np.sqrt(block.w.take(rows))[:, None]
             return np.asarray(z.T @ z)
 
-        tasks = [(k, rows[piece]) for k, rows in enumerate(self._site_rows) for piece in pieces(slice(0, len(rows)), width // 2)]
+        tasks = [
+            (k, rows[piece])
+            for k, rows in enumerate(self._site_rows)
+            for piece in pieces(slice(0, len(rows)), width // 2)
+        ]
         for start in range(0, len(tasks), 256):
             some_tasks = tasks[start : start + 256]
-            for (k, _), product in zip(some_tasks, in_parallel(crossed, some_tasks, sum(len(r) for _, r in some_tasks) * width)):
+            for (k, _), product in zip(
+                some_tasks, in_parallel(crossed, some_tasks, sum(len(r) for _, r in some_tasks) * width)
+            ):
                 products[k] += product
         log_weight = np.bincount(block.site, np.log(block.w), count) if block.weighted else np.zeros(count)
         n = np.array([len(rows) for rows in self._site_rows], float)
@@ -144,7 +150,7 @@ class BlockSums:
 
     def baseline(self, at: Array) -> pl.DataFrame:
         rows, (site, stratum) = self.cox(), zip(*self.strata)
-        names = {"site": pl.Series(self.sites).gather(site), "stratum": stratum}
+        names = {"site": pl.Series(self.sites).gather(list(site)), "stratum": stratum}
         strata = pl.DataFrame(names | {"linear_predictor": self.centre @ at + self.shift_centre})
         return baseline_table(rows.sets, rows.sets.hazards(rows.predictor(at[None]), curvature=False), strata)
 
@@ -199,14 +205,23 @@ class BlockSums:
                 total += by_group(group[piece], count, block.w[piece]) @ np.square(deviations, out=deviations)
             return total
 
-        squares = np.hstack([np.sum(by_shares(centred, *block.x.shape), axis=0), totals @ (last - means[:, -2:].take(group, axis=0)) ** 2])
+        squares = np.hstack(
+            [
+                np.sum(by_shares(centred, *block.x.shape), axis=0),
+                totals @ (last - means[:, -2:].take(group, axis=0)) ** 2,
+            ]
+        )
         if cox:
             self.shift_centre = totals @ block.shift / weight
             self.block = replace(block, shift=block.shift - self.shift_centre.take(group))
-        return spread_by_site(self.design.fingerprint, self.sites, np.array([k for k, _ in self.strata]), weight, means, squares)
+        return spread_by_site(
+            self.design.fingerprint, self.sites, np.array([k for k, _ in self.strata]), weight, means, squares
+        )
 
 
-def spread_by_site(design: str, sites: tuple[str, ...], site: Array, weight: Array, means: Array, squares: Array) -> Spread:
+def spread_by_site(
+    design: str, sites: tuple[str, ...], site: Array, weight: Array, means: Array, squares: Array
+) -> Spread:
     """From that of each stratum."""
     to_sites, total = by_group(site, len(sites), weight), np.bincount(site, weight)
     pooled = to_sites @ means / total[:, None]
@@ -216,6 +231,15 @@ def spread_by_site(design: str, sites: tuple[str, ...], site: Array, weight: Arr
 def baseline_table(sets: RiskSets, hazards: Hazards, strata: pl.DataFrame) -> pl.DataFrame:
     """A row for each event time, with its stratum's row of `strata`."""
     slots = np.flatnonzero(sets.deaths)
-    curve = {"time": sets.time, "cumulative_hazard": sets.running(hazards.a0)[:, 0], "events": sets.running(sets.deaths.copy())}
+    curve = {
+        "time": sets.time,
+        "cumulative_hazard": sets.running(hazards.a0)[:, 0],
+        "events": sets.running(sets.deaths.copy()),
+    }
     own = strata[np.searchsorted(sets.starts, slots, side="right") - 1]
-    return own.select("site", "stratum", *(pl.Series(name, values[slots]) for name, values in curve.items()), pl.exclude("site", "stratum"))
+    return own.select(
+        "site",
+        "stratum",
+        *(pl.Series(name, values[slots]) for name, values in curve.items()),
+        pl.exclude("site", "stratum"),
+    )

@@ -34,11 +34,14 @@ class CodedFrame:
 
     def within(self, design: Design) -> frozenset[str]:
         """The variables whose values are all spelled like their levels."""
-        return frozenset(name for name in self.columns if set(self.counted(name)) <= set(design.categories.get(name, ())))
+        return frozenset(
+            name for name in self.columns if set(self.counted(name)) <= set(design.categories.get(name, ()))
+        )
 
     def tables(self, question: AskCounts, design: Design, keys: Mapping[str, Any]) -> Counts:
         """Missing values get a level of their own at the end, which is then cut off."""
-        site = site_index(self.frame[self.model.site], list(keys.values())) if self.model.site in self.frame else 0
+        column = self.model.site
+        site = site_index(self.frame[column], list(keys.values())) if column and column in self.frame else 0
 
         def levels_of(name: str) -> Array:
             code: dict[str | None, int] = {level: k for k, level in enumerate(design.categories[name])}
@@ -65,7 +68,10 @@ def _coded(values: pl.Series, cuts: Sequence[float] | None) -> tuple[list[tuple[
     labels: Sequence[Any]
     if cuts and values.dtype.is_numeric():
         numbers = values.cast(pl.Float64).to_numpy()
-        labels, index = [*bin_labels(cuts), None], np.where(np.isnan(numbers), len(cuts) + 1, np.searchsorted(cuts, numbers, side="right"))
+        labels, index = (
+            [*bin_labels(cuts), None],
+            np.where(np.isnan(numbers), len(cuts) + 1, np.searchsorted(cuts, numbers, side="right")),
+        )
         if np.any(np.abs(numbers) >= 1e150):
             return None
     elif cuts:

@@ -127,7 +127,11 @@ class CoxRows:
             diagonal = np.einsum("nm,np,np->mp", expected, self.block.x, self.block.x)
             for vectors, weights in risk_set_means(hazards, *self.sets.column_sums(hazards.r, self.block.x)):
                 diagonal -= np.einsum("tm,tmp,tmp->mp", weights, vectors, vectors)
-        return self.observed @ eta - hazards.logs, weighted_sums(self.block.x, self.observed[:, None] - expected), diagonal
+        return (
+            self.observed @ eta - hazards.logs,
+            weighted_sums(self.block.x, self.observed[:, None] - expected),
+            diagonal,
+        )
 
     def residuals(self, at: Array) -> Array:
         """Each row's share of the score at one point: (n, p)."""
@@ -148,7 +152,9 @@ class CoxRows:
         return np.asarray(residuals.T @ residuals)
 
 
-def risk_set_means(h: Hazards, at_risk: Array, failing: Array, emphasis: Array | float = 1.0) -> list[tuple[Array, Array]]:
+def risk_set_means(
+    h: Hazards, at_risk: Array, failing: Array, emphasis: Array | float = 1.0
+) -> list[tuple[Array, Array]]:
     """Vectors (T, m, p) and weights (T, m) whose cross-products are Σ x̄ x̄'. Overwrites the columns' sums."""
     if not len(failing):
         return [(at_risk, h.b0 * emphasis)]

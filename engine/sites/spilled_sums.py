@@ -45,15 +45,30 @@ class SpilledSums(SqlSums):
         if shutil.disk_usage(self.folder).free < 12 * census.n * (self.width + 5):
             raise UnsuitableError
         self.keys = ["site", *rows.strata]
-        self.strata = door.fetch("listing the strata", f"WITH {rows.inputs()} SELECT DISTINCT {', '.join(self.keys)} FROM inputs WHERE state = 1") if rows.strata else pl.DataFrame({"site": list(census.keys.values())})
+        self.strata = (
+            door.fetch(
+                "listing the strata",
+                f"WITH {rows.inputs()} SELECT DISTINCT {', '.join(self.keys)} FROM inputs WHERE state = 1",
+            )
+            if rows.strata
+            else pl.DataFrame({"site": list(census.keys.values())})
+        )
         self.site = site_index(self.strata["site"], list(census.keys.values()))
         if self.cox:
             self._list_events()
         # By stratum, over the columns, the offset, the outcome and the time: a value near the mean, and sums about it.
         self.near = np.full((len(self.strata), self.width + 3), np.nan)
-        self.weight, self.sums, self.squares = np.zeros(len(self.strata)), np.zeros_like(self.near), np.zeros_like(self.near)
+        self.weight, self.sums, self.squares = (
+            np.zeros(len(self.strata)),
+            np.zeros_like(self.near),
+            np.zeros_like(self.near),
+        )
         direct = rows.inputs(rows.all_values)
-        batches = door.batches("spilling the design", f"WITH {direct} SELECT * FROM inputs WHERE state = 1", BATCH_CELLS // (self.width + 4))
+        batches = door.batches(
+            "spilling the design",
+            f"WITH {direct} SELECT * FROM inputs WHERE state = 1",
+            BATCH_CELLS // (self.width + 4),
+        )
         self.files = [self._spill(batch, Path(self.folder, str(k))) for k, batch in enumerate(batches)]
 
     def spread(self) -> Spread:
@@ -85,7 +100,9 @@ class SpilledSums(SqlSums):
 
     def baseline(self, at: Array) -> pl.DataFrame:
         mean, point = self.sums[:, :-2] / self.weight[:, None], np.append(at, 1)
-        names = pl.DataFrame({"site": np.array(list(self.census.keys))[self.site], "stratum": stratum_names(self.rows, self.strata)})
+        names = pl.DataFrame(
+            {"site": np.array(list(self.census.keys))[self.site], "stratum": stratum_names(self.rows, self.strata)}
+        )
         names = names.with_columns(linear_predictor=(self.near[:, :-2] + mean) @ point, scale=np.exp(mean @ point))
         table = baseline_table(self.sets, self._hazards(at[None], 0)[0], names[np.unique(self.events.stratum)])
         return table.with_columns(pl.col("cumulative_hazard") * pl.col("scale")).drop("scale")
@@ -95,7 +112,10 @@ class SpilledSums(SqlSums):
 
         def summed(block: Block, sets: RiskSets) -> tuple[Array, ...]:
             eta = CoxRows(block, False).predictor(at)
-            r, observed = sets.risks(eta), (block.w * block.y) @ eta if eta.max(initial=0) <= BOUND else np.array([IMPOSSIBLE])
+            r, observed = (
+                sets.risks(eta),
+                (block.w * block.y) @ eta if eta.max(initial=0) <= BOUND else np.array([IMPOSSIBLE]),
+            )
             return observed, *sets.risk_sums(r), *(sets.column_sums(r, block.x) if order == 2 else ())
 
         observed, at_risk, failing, *column_sums = self._summed(summed)
@@ -111,21 +131,31 @@ class SpilledSums(SqlSums):
             return tuple(map(np.add, first, second))
 
         shares = [self.files[k :: min(cores(), 4)] for k in range(min(cores(), 4, len(self.files)))]
-        return functools.reduce(added, in_parallel(lambda paths: functools.reduce(added, map(on_file, paths)), shares, BATCH_CELLS))
+        return functools.reduce(
+            added, in_parallel(lambda paths: functools.reduce(added, map(on_file, paths)), shares, BATCH_CELLS)
+        )
 
     def _list_events(self) -> None:
         most = MOST_TIME_CELLS // (self.width + 4)
-        found = self.door.fetch("listing the event times", render("aggregates/event_times", **self.rows.context, keys=self.keys, most=most))
+        found = self.door.fetch(
+            "listing the event times", render("aggregates/event_times", **self.rows.context, keys=self.keys, most=most)
+        )
         if not 0 < len(found) < most:
             raise UnsuitableError
         stratum, ones = self._stratum_of(found), np.ones(len(found))
-        self.events = Block(NOTHING, ones, found["w"].to_numpy(), ones, stratum, stratum, True, {"t_exit": found["t_exit"].to_numpy()})
+        self.events = Block(
+            NOTHING, ones, found["w"].to_numpy(), ones, stratum, stratum, True, {"t_exit": found["t_exit"].to_numpy()}
+        )
         self.sets = RiskSets(self.events, efron=self.model.ties == "efron", deaths=found["deaths"].to_numpy())
 
     def _stratum_of(self, rows: pl.DataFrame) -> Array:
         if not self.rows.strata:
             return site_index(rows["site"], list(self.census.keys.values()))
-        return rows.select(self.keys).join(self.strata.with_row_index(), on=self.keys, maintain_order="left")["index"].to_numpy()
+        return (
+            rows.select(self.keys)
+            .join(self.strata.with_row_index(), on=self.keys, maintain_order="left")["index"]
+            .to_numpy()
+        )
 
     def _spill(self, batch: pl.DataFrame, path: Path) -> Path:
         stratum, count, n = self._stratum_of(batch), len(self.strata), len(batch)
@@ -145,7 +175,10 @@ class SpilledSums(SqlSums):
         if self.cox:
             # A stratum without events has no slots, and adds nothing.
             informs = np.bincount(self.events.stratum, minlength=count)[stratum] > 0
-            arrays = [*(arrays if informs.all() else [a[informs] for a in arrays]), *self._slots(batch.filter(informs), stratum[informs])]
+            arrays = [
+                *(arrays if informs.all() else [a[informs] for a in arrays]),
+                *self._slots(batch.filter(informs), stratum[informs]),
+            ]
         path.mkdir()
         for k, array in enumerate(arrays):
             np.save(path / str(k), array)
@@ -154,8 +187,14 @@ class SpilledSums(SqlSums):
     def _slots(self, batch: pl.DataFrame, stratum: Array) -> list[Array]:
         """Slots follow from the events alone, so the batch's rows get theirs by being ranked among all events."""
         events, first = self.events, len(self.events)
-        times = {name: np.append(events.extra["t_exit"] * (name == "t_exit"), batch[name]) for name in ("t_exit", "t_entry") if name in batch}
-        both = replace(events, y=np.append(events.y, batch["y"]), stratum=np.append(events.stratum, stratum), extra=times)
+        times = {
+            name: np.append(events.extra["t_exit"] * (name == "t_exit"), batch[name])
+            for name in ("t_exit", "t_entry")
+            if name in batch
+        }
+        both = replace(
+            events, y=np.append(events.y, batch["y"]), stratum=np.append(events.stratum, stratum), extra=times
+        )
         exit_, entry, starts = slots_of(both)
         if starts[-1] != self.sets.size:  # rounding noise has joined two event times through a third time
             raise UnsuitableError

@@ -155,7 +155,9 @@ class SqlSums:
     ) -> pl.DataFrame:
         row_of = {key: row for row, key in enumerate(keys.values())}
         products, vector = np.zeros((len(keys) or 1, width, width)), [f"z{j}" for j in range(width)]
-        for batch in self.door.batches(step, f"{steps} SELECT site, h, {', '.join(vector)} FROM terms", 4_000_000 // width):
+        for batch in self.door.batches(
+            step, f"{steps} SELECT site, h, {', '.join(vector)} FROM terms", 4_000_000 // width
+        ):
             for (key,), part in batch.partition_by("site", as_dict=True).items() if keys else [((None,), batch)]:
                 products[row_of.get(key, 0)] += cross_product(part[vector].to_numpy(), part["h"].to_numpy())
         i, j = np.triu_indices(width)

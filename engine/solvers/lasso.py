@@ -108,6 +108,7 @@ class _WorkingSet:
     def __init__(self, problem: Lasso, columns: Array, gamma: Array) -> None:
         self.problem, self.columns = problem, columns
         self.factor = problem.factor[columns]
+        self.steps: _Steps | None = None
         self._evaluate(gamma, 2)
 
     def solve(self, penalty: float) -> tuple[Array, bool]:
@@ -136,7 +137,7 @@ class _WorkingSet:
         self.gamma, self.value, self.gradient = gamma, float(value[0]), gradient[0]
         if order == 2:
             self.curvature = curvature
-            self.steps: _Steps | None = None
+            self.steps = None
 
     def _target(self, steps: "_Steps", gradient: Array, l1: Array) -> Array:
         """The quadratic's minimum over the support and the violators, letting none of them change its sign."""

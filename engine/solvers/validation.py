@@ -108,7 +108,9 @@ def _pairs_left_out(cohort: Cohort, state: int, seed: int) -> tuple[float, Array
     if sampled:
         return float(np.mean(1 + np.sign(positive - negative)) / 2), None
     # A positive row is found once the negatives above it, and on average half of those tied with it, are let through.
-    above, tied = (flags.reshape(len(sides[0]), -1) @ shares[1] for flags in (negative > positive, negative == positive))
+    above, tied = (
+        flags.reshape(len(sides[0]), -1) @ shares[1] for flags in (negative > positive, negative == positive)
+    )
     found = np.clip((ROC_GRID[:, None] - above + 1e-12) / np.maximum(tied, 1e-13), 0, 1)
     return float(1 - shares[0] @ (above + tied / 2)), found @ shares[0]
 

@@ -1,5 +1,6 @@
 """Builds a cohort from a site's OMOP tables."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -112,6 +113,8 @@ class BuiltCohort:
         check = f"SELECT 1 AS found FROM ({self.plan.ancestors}) a LIMIT 1"
         if self.plan.ancestors and not door.printing and door.fetch("checking the vocabulary", check).is_empty():
             raise no_descendants(door.label, "empty")
+        with door.step("building the cohort", logging.DEBUG):
+            door.database.make_room()
         self.screened = door.keep("building the cohort", self.plan.screened)
         if self.plan.conflicts and not door.printing:
             for message, found in zip(

@@ -37,14 +37,13 @@ people AS (
 ),
 periods AS (
     SELECT
-        e.person_id,
-        e.entry_date,
+        e.{{ key_columns | join(", e.") }},
         MIN(o.observation_period_start_date) AS period_start,
         MAX(o.observation_period_end_date) AS period_end
     FROM entries e
     JOIN ({{ observation_period }}) o ON o.person_id = e.person_id
     WHERE e.entry_date BETWEEN o.observation_period_start_date AND o.observation_period_end_date
-    GROUP BY e.person_id, e.entry_date
+    GROUP BY e.{{ key_columns | join(", e.") }}
 ),
 -- passed counts the rules that an entry passes before it first fails one.
 candidates AS (
@@ -62,5 +61,5 @@ candidates AS (
         END AS passed
     FROM entries e
     LEFT JOIN people p ON p.person_id = e.person_id
-    LEFT JOIN periods o ON o.person_id = e.person_id AND o.entry_date = e.entry_date
+    LEFT JOIN periods o ON {{ same_entry("o", "e") }}
 ),

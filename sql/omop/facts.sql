@@ -11,23 +11,22 @@
 {% if table.facts %}
 {{ table.name }}_facts AS (
     SELECT
-        person_id,
-        entry_date
+        {{ key }}
         {% for fact in table.facts %}
         , {{ fact.function }}(CASE WHEN {{ fact.condition }} THEN {{ fact.value }} END) AS {{ fact.alias }}
         {% endfor %}
     FROM {{ table.name }}_matches
-    GROUP BY person_id, entry_date
+    GROUP BY {{ key }}
 ),
 {% endif %}
 {% if table.counts %}
 -- A concept that is recorded twice on one day counts once.
 {{ table.name }}_counts AS (
-    SELECT person_id, entry_date{% for count in table.counts %}, SUM({{ count.alias }}) AS {{ count.alias }}{% endfor %}
+    SELECT {{ key }}{% for count in table.counts %}, SUM({{ count.alias }}) AS {{ count.alias }}{% endfor %}
 
     FROM (
         SELECT DISTINCT
-            person_id, entry_date, concept_id, lag_days
+            {{ key }}, concept_id, lag_days
             {% for count in table.counts %}
             , CASE WHEN {{ count.condition }} THEN 1 ELSE 0 END AS {{ count.alias }}
             {% endfor %}
@@ -35,20 +34,19 @@
         WHERE {% for count in table.counts %}{{ " OR " if not loop.first }}({{ count.condition }}){% endfor %}
 
     ) d
-    GROUP BY person_id, entry_date
+    GROUP BY {{ key }}
 ),
 {% endif %}
 {% if table.picks %}
 -- The mean of the values on the first or last day, which the facts above have found.
 {{ table.name }}_picks AS (
     SELECT
-        m.person_id,
-        m.entry_date
+        m.{{ key_columns | join(", m.") }}
         {% for pick in table.picks %}
         , AVG(CASE WHEN {{ pick.condition }} AND lag_days = f.{{ pick.value }} THEN value_as_number END) AS {{ pick.alias }}
         {% endfor %}
     FROM {{ table.name }}_matches m
-    JOIN {{ table.name }}_facts f ON f.person_id = m.person_id AND f.entry_date = m.entry_date
-    GROUP BY m.person_id, m.entry_date
+    JOIN {{ table.name }}_facts f ON {{ same_entry("f", "m") }}
+    GROUP BY m.{{ key_columns | join(", m.") }}
 ),
 {% endif %}

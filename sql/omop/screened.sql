@@ -1,4 +1,8 @@
 -- Every entry, with the number of rules that it passed and its variables.
+-- Where each person has one entry, the person alone identifies it, and every join and grouping has one key less.
+{% set key_columns = ["person_id"] if first_only else ["person_id", "entry_date"] %}
+{% set key = key_columns | join(", ") %}
+{% macro same_entry(a, b) %}{% for name in key_columns %}{{ " AND " if not loop.first }}{{ a }}.{{ name }} = {{ b }}.{{ name }}{% endfor %}{% endmacro %}
 WITH
 {% if lines %}
 {% include "omop/concept_members.sql" %},
@@ -42,7 +46,7 @@ screened AS (
     {% for table in tables %}
     {% for part in ("facts", "counts", "picks") if table[part] %}
     {% set step = table.name ~ "_" ~ part %}
-    LEFT JOIN {{ step }} ON {{ step }}.person_id = c.person_id AND {{ step }}.entry_date = c.entry_date
+    LEFT JOIN {{ step }} ON {{ same_entry(step, "c") }}
     {% endfor %}
     {% endfor %}
     {% for alias, query in queries.items() %}
