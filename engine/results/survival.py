@@ -89,9 +89,8 @@ def cumulative_hazards(
     if len(lacking := found.filter(pl.col("curve").is_null())):
         raise DataError(
             f"There is no baseline hazard for {len(lacking.unique(KEYS))} of the sites or strata in this data. "
-            "Include the site "
-            "and strata columns, or borrow a site's baseline with baseline=, from "
-            f"{listing(curves['site'].unique().sort())}."
+            "Name the sites as in the fit (by a column, or as {site: data}) and include the strata columns, "
+            f"or borrow a site's baseline with baseline=, from {listing(curves['site'].unique().sort())}."
         )
     time, hazard, reference = (curves[name].to_numpy() for name in ("time", "cumulative_hazard", "linear_predictor"))
     used, which = np.unique(found["curve"].to_numpy(), return_inverse=True)

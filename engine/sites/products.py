@@ -79,8 +79,8 @@ def by_group(group: Array, count: int, weights: Array) -> sparse.csc_array:
     """
     n, m = len(group), weights.size // max(len(group), 1) or 1
     cells = (group.astype(np.int32)[:, None] * m + np.arange(m, dtype=np.int32)).ravel() if m > 1 else group
-    starts: Array = np.arange(0, n * m + 1, m, dtype=np.int32)
-    return sparse.csc_array((weights.ravel(), np.asarray(cells), starts), shape=(count * m, n))
+    parts: tuple[Array, Array, Array] = weights.ravel(), cells, np.arange(0, n * m + 1, m, dtype=np.int32)
+    return sparse.csc_array(parts, shape=(count * m, n))
 
 
 def group_sums(group: Array, count: int, weights: Array, x: Array) -> Array:

@@ -64,13 +64,14 @@ def validate(cohort: Cohort, seed: int) -> Validation | None:
     states = np.unique(outcome)
     if len(states) < 2:
         return None
-    scores = cohort.scores(everyone, everyone)
+    scores, fitted = cohort.scores(everyone, everyone), cohort.scores(everyone)
     figures, curves = [], []
     for state in states[1:] if scores.shape[1] == 2 else states:
         ranked = scores[:, state], n * (outcome == state), n * (outcome != state)
         left_one = auc(*ranked) or 0.0
         area, curve = _pairs_left_out(cohort, state, seed) if any(cohort.own) else (left_one, None)
-        figures.append((area, _error(*ranked), left_one, mann_whitney(*ranked)))
+        error = _error(*ranked) * _widening(area, auc(fitted[:, state], *ranked[1:]) or 0.0)
+        figures.append((area, error, left_one, mann_whitney(*ranked)))
         up, down = (np.append(0, np.cumsum(counts[::-1])) / counts.sum() for counts in by_score(*ranked))
         curves.append(np.interp(ROC_GRID, down, up) if curve is None else curve)
     area, error, left_one, _ = np.mean(figures, axis=0)
@@ -123,6 +124,15 @@ def _error(score: Array, positive: Array, negative: Array) -> float:
         placement = (np.cumsum(other) - other / 2) / other.sum()
         variance += own @ (placement - own @ placement / own.sum()) ** 2 / (own.sum() * max(own.sum() - 1, 1))
     return float(np.sqrt(variance))
+
+
+def _widening(area: float, apparent: float) -> float:
+    """DeLong takes the scores as given, but a row that is counted also moves the other rows' scores.
+
+    Where all of the apparent AUC is overfitting, that second effect is as large as the first and doubles the error.
+    """
+    optimism = max(apparent - area, 0.0)
+    return math.sqrt(1 + 3 * optimism / max(apparent - 0.5, optimism, 1e-9))
 
 
 def shift_test(source: Array, target: Array) -> tuple[float, int]:

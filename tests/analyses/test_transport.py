@@ -139,3 +139,22 @@ def test_a_test_set_with_one_class_is_explained():
 def test_refusals(diagram, options, message):
     with pytest.raises(rl.RowlessError, match=message):
         rl.transport(diagram, both().with_columns(Z=np.linspace(0, 1, 340)), **{**OPTIONS, **options})
+
+
+def test_a_frame_is_counted_like_a_file(tmp_path):
+    random = np.random.default_rng(3)
+    data = both().with_columns(pl.col("G").cast(pl.String), A=pl.col("A") + random.random(340), K=pl.col("K") > 0)
+    data = data.with_columns(pl.when(pl.Series(random.random(340) > 0.1)).then(name).alias(name) for name in "AKGY")
+    data.write_parquet(tmp_path / "rows.parquet")
+    ours, in_sql = (rl.learn_network(DIAGRAM, place, bins={"A": [1, 2]}) for place in (data, tmp_path / "rows.parquet"))
+    assert ours.states == in_sql.states
+    assert all(ours.table(name).equals(in_sql.table(name)) for name in "AKGY")
+
+
+def test_the_interval_of_an_overfitted_auc_still_covers_a_half():
+    covered = []
+    for seed in range(80):
+        data = both(n_target=60, seed=seed).with_columns(pl.col("Y").shuffle(seed))
+        own = rl.transport(DIAGRAM, data, **OPTIONS).validation.row(by_predicate=pl.col("design") == "TT", named=True)
+        covered.append(own["auc_low"] <= 0.5 <= own["auc_high"])
+    assert np.mean(covered) >= 0.92
