@@ -1,8 +1,8 @@
 """Plans a cohort: which tables to read, and what each rule and variable asks of them."""
 
 import graphlib
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 from ..adapters.base import Kind, text_literal
 from ..errors import StudyError, listing
@@ -19,9 +19,9 @@ from ..study.cohort import (
     Survived,
     TimeToEvent,
     Variable,
-    Window,
     columns_of,
 )
+from .records import Fact, RecordTable, RecordTables
 from .templates import flag, render
 
 FEMALE, MALE, EQUALS = 8532, 8507, 4172703  # OMOP's standard concepts
@@ -34,34 +34,6 @@ class Cdm(Protocol):
         """A SELECT of `columns` (alias to name) with the CDM's types. Optional ones that are absent are null."""
 
     def user_query(self, text: str, where: str) -> tuple[str, list[str]]: ...
-
-
-class Fact(NamedTuple):
-    alias: str
-    condition: str
-    function: str = ""
-    value: str = ""
-
-
-@dataclass
-class _Table:
-    """What the study asks of one table of records."""
-
-    name: str
-    source: str
-    columns: dict[str, str]
-    optional: tuple[str, ...] = ()
-    sets: list[int] = field(default_factory=list)
-    unfiltered: bool = False  # something uses records outside the concept sets
-    windows: list[Window] = field(default_factory=list)
-    facts: list[Fact] = field(default_factory=list)
-    counts: list[Fact] = field(default_factory=list)
-    picks: list[Fact] = field(default_factory=list)
-    rows: str = ""
-
-    @property
-    def window(self) -> str:
-        return _within((min(w[0] for w in self.windows), max(w[1] for w in self.windows)))
 
 
 @dataclass(frozen=True)
@@ -90,8 +62,7 @@ def plan_cohort(cohort: Cohort, cdm: Cdm) -> CohortPlan:
 class _Planner:
     def __init__(self, cohort: Cohort, cdm: Cdm) -> None:
         self.cohort, self.rules, self.cdm = cohort, cohort.rules, cdm
-        self.tables: dict[str, _Table] = {}
-        self.sets: dict[str, int] = {}
+        self.asked = RecordTables()
         self.person: dict[str, str] = {}
         self.needs = {"end": False, "visit_care_site": False}
         self.aliases = {name: f"v{j}" for j, name in enumerate(cohort.columns[2:])}
@@ -104,14 +75,14 @@ class _Planner:
         for name, variable in self.cohort.variables.items():
             self.values |= zip((self.aliases[c] for c in columns_of(name, variable)), self.variable(name, variable))
         entry_table, entry_condition = self.entries()
-        for table in self.tables.values():
+        for table in self.asked.tables.values():
             table.rows = table.rows or self.cdm.select(table.source, table.columns, table.optional)
-        lines = [(k, member) for name, k in self.sets.items() for member in self.cohort.concepts[name]]
+        lines = [(k, member) for name, k in self.asked.sets.items() for member in self.cohort.concepts[name]]
         ancestors = _same("ancestor_concept_id", "descendant_concept_id")
         mappings = _same("concept_id_1", "concept_id_2", "relationship_id", "invalid_reason")
         shared = {
             "lines": lines,
-            "tables": list(self.tables.values()),
+            "tables": list(self.asked.tables.values()),
             "ancestors": self.cdm.select("concept_ancestor", ancestors)
             if any(m.descendants for _, m in lines)
             else None,
@@ -123,8 +94,8 @@ class _Planner:
         screened = render(
             "omop/screened",
             **shared,
-            sets=self.sets.values(),
-            arms=[self.sets[name] for name in self.rules.sets],
+            sets=self.asked.sets.values(),
+            arms=[self.asked.sets[name] for name in self.rules.sets],
             entry_table=entry_table.name,
             entry_condition=entry_condition,
             first_only=self.rules.first_only,
@@ -146,15 +117,15 @@ class _Planner:
             self.conflicts,
             shared["ancestors"] if isinstance(shared["ancestors"], str) else None,
             render("omop/matched_concepts", **shared) if lines else None,
-            list(self.sets),
+            list(self.asked.sets),
         )
 
-    def entries(self) -> tuple[_Table, str]:
+    def entries(self) -> tuple[RecordTable, str]:
         rules = self.rules
         if rules.sql or self.cohort.atlas:
-            table = self.tables["entry"] = _Table("entry", "", {}, rows=self.selected_entries())
+            table = self.asked.tables["entry"] = RecordTable("entry", "", {}, rows=self.selected_entries())
             return table, "1 = 1"
-        table, condition = self.records(rules)
+        table, condition = self.asked.records(rules)
         if self.needs["end"]:
             # CDM 5.3 has no procedure_end_date, and some domains have no end at all.
             table.columns["end_date"] = DOMAINS[rules.domain or "cohort"].end or "no_end_date"
@@ -201,7 +172,7 @@ class _Planner:
 
     def record_rules(self) -> list[tuple[str, str]]:
         return [
-            (f"{word} {_in_words(criterion)}", f"{self.fact(criterion, criterion.window, 'MAX', '1')} {failing}")
+            (f"{word} {_in_words(criterion)}", f"{self.asked.fact(criterion, criterion.window, 'MAX', '1')} {failing}")
             for word, failing, criteria in (
                 ("With", "IS NULL", self.rules.require),
                 ("Without", "= 1", self.rules.exclude),
@@ -214,9 +185,9 @@ class _Planner:
             case Simple(kind=kind):
                 return [self.simple(kind)]
             case History(kind="history"):
-                return [f"COALESCE({self.fact(variable, variable.window, 'MAX', '1')}, 0)"]
+                return [f"COALESCE({self.asked.fact(variable, variable.window, 'MAX', '1')}, 0)"]
             case History():
-                table, condition = self.records(variable, variable.window)
+                table, condition = self.asked.records(variable, variable.window)
                 table.columns["concept_id"] = DOMAINS[variable.domain or "cohort"].concept
                 table.counts.append(count := Fact(f"{table.name}_n{len(table.counts)}", condition))
                 return [f"CAST(COALESCE({count.alias}, 0) AS BIGINT)"]
@@ -246,7 +217,7 @@ class _Planner:
         }[kind]
 
     def measurement(self, name: str, variable: Measurement) -> str:
-        table, _ = self.records(variable)
+        table, _ = self.asked.records(variable)
         table.columns |= _same("value_as_number", "operator_concept_id", "unit_concept_id")
         table.optional += ("operator_concept_id",) + ("unit_concept_id",) * (variable.unit is None)
         usable = f"value_as_number IS NOT NULL AND COALESCE(operator_concept_id, 0) IN (0, {EQUALS})"
@@ -254,23 +225,25 @@ class _Planner:
             usable += f" AND unit_concept_id = {variable.unit}"
         else:
             for function in ("MIN", "MAX"):
-                unit = self.fact(variable, variable.window, function, "NULLIF(unit_concept_id, 0)", usable)
+                unit = self.asked.fact(variable, variable.window, function, "NULLIF(unit_concept_id, 0)", usable)
                 self.values[f"{self.aliases[name]}_{function.lower()}"] = unit
             self.conflicts[f"MIN({self.aliases[name]}_min) <> MAX({self.aliases[name]}_max)"] = (
                 f'The variable "{name}" mixes units. Choose one with unit = <its concept id>.'
             )
         if variable.pick not in ("first", "last"):
             function = {"mean": "AVG", "min": "MIN", "max": "MAX"}[variable.pick]
-            return self.fact(variable, variable.window, function, "value_as_number", usable)
-        day = self.fact(variable, variable.window, "MIN" if variable.pick == "first" else "MAX", "lag_days", usable)
+            return self.asked.fact(variable, variable.window, function, "value_as_number", usable)
+        day = self.asked.fact(
+            variable, variable.window, "MIN" if variable.pick == "first" else "MAX", "lag_days", usable
+        )
         condition = next(fact.condition for fact in table.facts if fact.alias == day)
         table.picks.append(pick := Fact(f"{table.name}_p{len(table.picks)}", condition, value=day))
         return pick.alias
 
     def time_to_event(self, variable: TimeToEvent) -> list[str]:
         first, last = int(variable.risk[0]), variable.risk[1]
-        event = self.fact(variable, variable.risk, "MIN", "lag_days")
-        death = self.fact(Records(domain="death"), (-INFINITY, INFINITY), "MIN", "lag_days")
+        event = self.asked.fact(variable, variable.risk, "MIN", "lag_days")
+        death = self.asked.fact(Records(domain="death"), (-INFINITY, INFINITY), "MIN", "lag_days")
         observed = _days_to("c.period_end")
         ends = [observed, f"COALESCE({death}, {observed})", *([str(int(last))] if last < INFINITY else [])]
         if variable.until_cohort_end:
@@ -312,38 +285,6 @@ class _Planner:
                 f"The expressions of {listing(error.args[1][1:])} use each other in a circle. Break it."
             ) from None
         return {self.aliases[name]: made[name][0] for name in order if name in made}
-
-    def fact(self, records: Records, window: Window, function: str, value: str, also: str = "") -> str:
-        table, condition = self.records(records, window)
-        wanted = (f"{condition} AND {also}" if also else condition, function, value)
-        if wanted not in (fact[1:] for fact in table.facts):
-            table.facts.append(Fact(f"{table.name}_f{len(table.facts)}", *wanted))
-        return next(fact.alias for fact in table.facts if fact[1:] == wanted)
-
-    def records(self, records: Records, window: Window | None = None) -> tuple[_Table, str]:
-        """The table that holds these records, and the condition that picks them from it."""
-        domain = DOMAINS[records.domain or "cohort"]
-        source = records.table or domain.name
-        if source not in self.tables:
-            columns = {"person_id": "person_id" if records.domain else "subject_id", "start_date": domain.start}
-            self.tables[source] = _Table(records.domain or f"cohort{len(self.tables)}", source, columns)
-        table = self.tables[source]
-        sets = [self.sets.setdefault(name, len(self.sets)) for name in records.sets]
-        table.sets += [k for k in dict.fromkeys(sets) if k not in table.sets]
-        table.unfiltered |= not sets
-        conditions = []
-        if sets or records.id is not None:
-            table.columns["concept_id"] = domain.concept
-            conditions.append(f"({' OR '.join(f'in_{k} = 1' for k in sets)})" if sets else f"concept_id = {records.id}")
-        if window:
-            table.windows.append(window)
-            conditions.append(_within(window))
-        return table, " AND ".join(conditions) or "1 = 1"
-
-
-def _within(window: Window) -> str:
-    bounds = [f"lag_days {sign} {int(day)}" for sign, day in zip((">=", "<="), window) if abs(day) < INFINITY]
-    return " AND ".join(bounds) or "1 = 1"
 
 
 def _days_to(date: str) -> str:

@@ -55,7 +55,8 @@ class Source:
             rows = session.door.fetch("fetching the cohort", f"SELECT * FROM {table.sql} t")
             if rows.is_empty():
                 raise DataError(session.cohort.emptiness)
-        return rows.rename({column.sql: name for name, column in table.columns.items()}).sort("person_id", "entry_date")
+        order = ["person_id"] if self.rules.rules.first_only else ["person_id", "entry_date"]
+        return rows.rename({column.sql: name for name, column in table.columns.items()}).sort(order)
 
     @cached_property
     def attrition(self) -> pl.DataFrame:

@@ -6,7 +6,7 @@
         JOIN {{ table.name }}_records r ON r.person_id = c.person_id
         WHERE c.passed = {{ entry_rules | length }}
     ) m
-    WHERE {{ table.window }}
+    WHERE {{ table.wanted }}
 ),
 {% if table.facts %}
 {{ table.name }}_facts AS (

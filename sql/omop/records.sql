@@ -4,7 +4,10 @@
 
     FROM ({{ table.rows }}) r
     {% if table.sets %}
-    {{ "LEFT " if table.unfiltered }}JOIN concept_sets s ON s.concept_id = r.concept_id
+    {{ "LEFT " if table.unfiltered }}JOIN (
+        SELECT * FROM concept_sets WHERE {% for k in table.sets %}{{ " OR " if not loop.first }}in_{{ k }} = 1{% endfor %}
+
+    ) s ON s.concept_id = r.concept_id
     {% endif %}
     WHERE r.start_date IS NOT NULL AND r.person_id IS NOT NULL
 ),
