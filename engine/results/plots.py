@@ -254,7 +254,7 @@ def _term_axis(axes: Axes, terms: pl.Series, family: str, total: int, what: str)
         axes.set_xscale("log")
         decades = float(np.ptp(np.log10(axes.get_xlim())))
         axes.xaxis.set_major_locator(
-            MaxNLocator(9, steps=[1, 2, 2.5, 5, 10])
+            MaxNLocator(12, steps=[1, 2, 5, 10])
             if decades < 0.7
             else LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
         )
