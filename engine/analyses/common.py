@@ -17,7 +17,7 @@ from ..results.base import Provenance, Result
 from ..sites.columns import look_alikes
 from ..sites.network import Network
 from ..solvers.basis import Basis
-from ..study.design import Design
+from ..study.design import INTERCEPT, Design
 from ..study.formula import Survival, read_formula
 from ..study.model import Bins, Levels, Model, model_of
 from ..study.syntax import show
@@ -65,6 +65,7 @@ def shared_fields(network: Network, spread: Spread | None, notes: Sequence[str])
         else None,
         "attrition": pl.concat(attrition).sort("site", maintain_order=True) if attrition else None,
         "characteristics": _characteristics(network, spread) if spread else None,
+        "lone_terms": lone_terms(network, spread) if spread else (),
         "design": design if model == design.model else Design(model, design.dot, design.categories),
         "warnings": (*notes, *_dropped_warnings(network), *_site_warnings(network), *network.warnings()),
         "provenance": Provenance(sql={step: sql[:20_000] for step, sql in network.sql().items()}, versions=_versions()),
@@ -92,6 +93,23 @@ def require_events(network: Network) -> None:
         raise DataError(f'No row has an event: "{outcome}" is 0 everywhere. Check how it is coded.')
     if family == "binomial" and network.events == network.n:
         raise DataError(f'Every row has the event: "{outcome}" is 1 everywhere. Check how it is coded.')
+
+
+def lone_terms(network: Network, spread: Spread, only: str | None = None) -> tuple[str, ...]:
+    """The coefficients of levels that one row has, at all sites or at `only`. A lone reference moves them all."""
+    design, sites = network.design, [k for k, site in enumerate(spread.sites) if only in (None, site)]
+    n = sum(count.n for count in network.counts if only in (None, count.site))
+    weight, means, squares = spread.weight[sites], spread.means[sites], spread.squares[sites]
+    share = weight @ means / weight.sum()
+    flag = np.abs((squares.sum(axis=0) + weight @ means**2) / weight.sum() - share) < 1e-9
+    found, reference = [], dict[str, float]()
+    for j in np.flatnonzero(flag[: len(design.fixed)]):
+        column = design.fixed[j]
+        found += [column.name] * bool(1e-6 < share[j] * n < 1.5)
+        reference[column.term] = reference.get(column.term, 1.0) - share[j]
+    if terms := {term for term, rest in reference.items() if 1e-6 < rest * n < 1.5}:
+        found += [INTERCEPT, *(column.name for column in design.fixed if column.term in terms)]
+    return tuple(dict.fromkeys(found))
 
 
 def _dropped_warnings(network: Network) -> list[str]:

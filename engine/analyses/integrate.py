@@ -20,7 +20,7 @@ from ..solvers.weights import SEARCHES, Choice, Objective, search_weights
 from ..sources.places import Data
 from ..study.formula import Survival, read_formula
 from ..study.model import Bins, Levels, level_text
-from .common import announced, kept_terms, regression_model, shared_fields
+from .common import announced, kept_terms, lone_terms, regression_model, shared_fields
 from .cox import TIES
 from .glm import FAMILIES
 from .lending import Lenders, iterative_lenders, linear_lenders
@@ -215,6 +215,7 @@ def _result(network: Network, lenders: Lenders, local: str, choice: Choice, sear
             "risk_spread": float(np.linalg.norm(found.estimate)),
         }
     fields = shared_fields(network, lenders.spread, notes)
+    fields["lone_terms"] += lone_terms(network, lenders.spread, local)
     fields["sites"] = (
         fields["sites"]
         .join(others, on="site", how="left", maintain_order="left")

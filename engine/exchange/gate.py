@@ -29,6 +29,7 @@ MOST_ROUNDS = 10
 MOST_POINTS, MOST_TUNING_POINTS = 12, 2_000  # values of the coefficients that one round may ask a site about
 PEOPLE_PER_PARAMETER = 3
 ISOLATED = 0.95  # leverage
+OUTLYING = 0.99  # the same of an outcome, in which a long tail is common
 
 
 @dataclass(frozen=True)
@@ -188,6 +189,14 @@ class Gate:
                 fewer or "Look for two terms that differ in one person, or an extreme value; remove a term or use bins",
             )
         self.passed["no patient isolated by the design"] = None
+        if (
+            design.model.family == "gaussian"
+            and _greatest_leverage(replace(block, x=block.y[:, None]), person) > OUTLYING
+        ):
+            self._refuse(
+                f"at {where}, one patient's outcome makes up nearly all of its variance",
+                "Look for an extreme value, and correct or transform it",
+            )
         if self._concentrated(block.w, person, 0.1):
             self._refuse(f"at {where}, a few patients carry nearly all of the weights", "Truncate the weights")
 

@@ -20,6 +20,7 @@ class Fitted(Result):
     attrition: pl.DataFrame | None = None  # site, step, n, people, dropped
     characteristics: pl.DataFrame | None = None  # site, variable, term, mean, sd, is_share
     design: Design
+    lone_terms: tuple[str, ...] = ()  # coefficients that rest on one row, and so give its outcome away
 
     def size(self) -> str:
         return f"{few(self.n) if self.n else 'Few'} rows at {len(self.sites):,} site{'s' * (len(self.sites) != 1)}"
@@ -36,17 +37,23 @@ class Fitted(Result):
             self,
             n=None if is_small(self.n) else self.n,
             sites=sites,
+            lone_terms=(),
             dropped=None if self.dropped is None else _masked_dropped(self.dropped),
             attrition=None if self.attrition is None else self._masked_attrition(self.attrition, sites),
             characteristics=None
             if self.characteristics is None
-            else _masked_characteristics(self.characteristics, self.sites),
+            else _masked_characteristics(self.characteristics, self.sites, self.withheld_sites()),
         )
 
-    def small_sites(self) -> list[str]:
-        """Those with fewer than five patients, whose own estimates would be about a single one."""
+    def withheld_sites(self) -> list[str]:
+        """Those with fewer than five patients, whose own estimates would be about a single one.
+
+        Sites' effects and means add up to known totals, so the next smallest is withheld too if these hold few in all.
+        """
         size = pl.col("people" if "people" in self.sites.columns else "n").fill_null(pl.col("n"))
-        return [site for site, count in self.sites.select("site", size).iter_rows() if is_small(count)]
+        sizes = self.sites.select("site", size=size).drop_nulls().sort("size", maintain_order=True)
+        small = [count for count in sizes["size"] if is_small(count)]
+        return sizes["site"].head(len(small) + is_small(sum(small))).to_list()
 
     def _masked_attrition(self, attrition: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
         used = {row["site"]: row for row in self.sites.iter_rows(named=True)}
@@ -83,17 +90,16 @@ def _masked_dropped(dropped: pl.DataFrame) -> pl.DataFrame:
     return dropped.with_columns(rows=pl.when(~small.any().over("column")).then("rows"))
 
 
-def _masked_characteristics(table: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
+def _masked_characteristics(table: pl.DataFrame, sites: pl.DataFrame, withheld: list[str]) -> pl.DataFrame:
     """A share times n is a count, and so is what a variable's shares leave for its reference level."""
-    size = pl.min_horizontal(name for name in ("n", "people") if name in sites.columns)
     mean, n = pl.col("mean"), pl.col("n")
 
     def small(share: pl.Expr) -> pl.Expr:
         return (share * n).is_between(1e-6, 4.5)
 
     unsafe = pl.col("is_share") & (small(mean) | small(1 - mean) | small(1 - mean.sum().over("site", "variable")))
-    hide = unsafe.any().over("site", "variable") | (pl.col("size") < 5)
-    joined = table.join(sites.select("site", "n", size=size), on="site", how="left", maintain_order="left")
+    hide = unsafe.any().over("site", "variable") | pl.col("site").is_in(withheld)
+    joined = table.join(sites.select("site", "n"), on="site", how="left", maintain_order="left")
     return joined.with_columns(
         pl.when(~hide.fill_null(False)).then(name).alias(name) for name in ("mean", "sd")
     ).select(table.columns)

@@ -11,7 +11,7 @@ from ..sources.places import Data
 from .base import Section
 from .cox import SurvivalFit
 from .metrics import glm_metrics, inverse_link
-from .regression import FAMILY_NAMES
+from .regression import FAMILY_NAMES, without_terms
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -62,9 +62,8 @@ class IntegratedFit(SurvivalFit):
 
     def masked(self) -> Self:
         masked = super().masked()
-        if self.local not in self.small_sites():
-            return masked
-        return replace(masked, local_coefficients=self.local_coefficients.with_columns(pl.exclude("term") * None))
+        hidden = self.design.coefficient_names if self.local in self.withheld_sites() else self.lone_terms
+        return replace(masked, local_coefficients=without_terms(self.local_coefficients, hidden))
 
     def own_site(self) -> str:
         return self.local

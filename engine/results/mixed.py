@@ -64,7 +64,7 @@ class MixedFit(Regression):
         return [*kinds[:1], "sites", *kinds[1:]]
 
     def masked(self) -> Self:
-        shown = ~pl.col("site").is_in(self.small_sites())
+        shown = ~pl.col("site").is_in(self.withheld_sites())
         effects = self.random_effects.with_columns(
             pl.when(shown).then(name).alias(name) for name in ("estimate", "std_error", "prediction_error")
         )

@@ -1,8 +1,8 @@
 """Results that have coefficients: their table, and their linear predictor on new rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -43,6 +43,11 @@ def coefficient_table(
     return pl.DataFrame([pl.Series("term", terms, dtype=pl.String), *finite])
 
 
+def without_terms(table: pl.DataFrame, terms: Sequence[str]) -> pl.DataFrame:
+    shown = ~pl.col("term").is_in(terms)
+    return table.with_columns(pl.when(shown).then(name).alias(name) for name in table.columns[1:] if terms)
+
+
 def chi_square_tail(statistic: Any, df: Any) -> Array:
     return np.where(np.asarray(df) > 0, special.chdtrc(np.maximum(df, 1), np.maximum(statistic, 0)), 1.0)
 
@@ -60,11 +65,18 @@ class Regression(Fitted):
     def plot_kinds(self) -> list[str]:
         return ["forest"] * (len(self.coefficients) > 0) + super().plot_kinds()
 
+    def masked(self) -> Self:
+        # A penalized estimate has no covariance, and is shrunk too far to give an outcome away.
+        hidden = () if self.covariance is None else self.lone_terms
+        return replace(super().masked(), coefficients=without_terms(self.coefficients, hidden))
+
     def coefficient_section(self, note: str = "") -> Section:
         table, ratio = self.coefficients, RATIOS.get(self.family)
         if table.is_empty():
             return Section("Coefficients", pl.DataFrame({"term": ["(none)"]}))
-        if table["std_error"].is_null().all():
+        if table["estimate"].has_nulls():
+            note = f"{note} A blank estimate rests on one patient: merge that level with another.".strip()
+        elif table["std_error"].is_null().all():
             chosen = table.filter(pl.col("estimate") != 0).sort(pl.col("estimate").abs(), descending=True)
             return Section(
                 "Coefficients",
@@ -86,12 +98,18 @@ class Regression(Fitted):
         """The rows and their linear predictor. The design's columns named in `also` follow it in `products`."""
         estimates = dict(self.coefficients.select("term", "estimate").iter_rows()) if len(self.coefficients) else {}
         names = np.array(self.design.names)
-        vectors = [[estimates.get(name, 0.0) for name in self.design.names], *(names == name for name in also)]
+        # A saved result lacks its masked estimates, and cannot predict the rows that need them.
+        hidden = [name for name, value in estimates.items() if value is None]
+        picked = [*also, *(name for name in hidden if name != INTERCEPT)]
+        vectors = [[estimates.get(name) or 0.0 for name in self.design.names], *(names == name for name in picked)]
         rows = read_new_rows(
-            data, self.design, np.array(vectors, float).T.reshape(len(names), 1 + len(also)), outcome=outcome, keep=keep
+            data, self.design, np.array(vectors, float).T.reshape(len(names), len(vectors)), outcome=outcome, keep=keep
         )
+        if hidden:
+            known = ~rows.products[:, 1 + len(also) :].any(axis=1) & (INTERCEPT not in hidden)
+            rows = replace(rows, usable=rows.usable & known)
         rows = rows.only_usable() if outcome else rows
-        return rows, rows.products[:, 0] + estimates.get(INTERCEPT, 0.0) + rows.column("shift")
+        return rows, rows.products[:, 0] + (estimates.get(INTERCEPT) or 0.0) + rows.column("shift")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -12,7 +12,7 @@ from ..errors import SMALL_COUNT, DataError, StudyError, few, listing, suggestio
 from ..queries.expressions import is_missing
 from ..queries.rows import PERSON
 from ..queries.templates import render
-from ..sources.door import Door
+from ..sources.door import Door, require_header
 from ..sources.source import Session
 from ..study.design import Design, columns_of, term_parts
 from ..study.formula import read_formula
@@ -44,17 +44,16 @@ def open_columns(session: Session, model: Model, *, site_optional: bool) -> tupl
         taken = set(match_names([name for name in others if isinstance(name, str)], present).values())
         dot = [name for name in present if name not in taken]
     design = Design(model, tuple(dot), {})
-    if present:
-        _check_names(design, present)
     uses = uses_of(design, outcome=True)
+    if present:
+        require_header([name for name in uses if name not in dot], present, session.door.label)
+        _check_names(design, present)
     optional = [PERSON] * (PERSON not in uses) + [model.site or ""] * site_optional + list(model.variables)
     if present:
         uses.setdefault(PERSON, "label")
     table = session.open(uses, optional)
     if not table.columns:
-        raise DataError(
-            f"{session.door.label} has none of the diagram's variables. Its columns are {listing(present)}."
-        )
+        raise DataError(f"{session.door.label} has none of the diagram's variables. Check its column names.")
     return table, design
 
 

@@ -1,14 +1,15 @@
 """The one door through which SQL reaches a database."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 
 import polars as pl
 
-from ..adapters.base import AdapterError, Database, Kind, Table, Use, match_names
+from ..adapters.base import AdapterError, Database, Kind, Table, Use, loose, match_names
 from ..adapters.printer import Printer
-from ..errors import DataError, suggestion
+from ..errors import DataError, listing, suggestion
 
 log = logging.getLogger("rowless")
 
@@ -105,5 +106,18 @@ def match_columns(
 ) -> dict[str, str]:
     spelled = match_names(wanted, present)
     if absent := [name for name in wanted if name not in spelled and name not in optional]:
+        require_header(wanted, present, subject)
         raise DataError(f'{subject} has no column "{absent[0]}". {suggestion(absent[0], present)}')
     return spelled
+
+
+def require_header(wanted: Collection[str], present: Sequence[str], subject: str) -> None:
+    """Where no name matches, the supposed header may be a patient's row, which no message may quote."""
+    names = [loose(name) for name in present]
+    if wanted and not match_names(wanted, present):
+        close = [near for name in wanted for near in get_close_matches(loose(name), names, 1, 0.7)]
+        hint = f'Did you mean "{present[names.index(close[0])]}"? ' if close else ""
+        raise DataError(
+            f"{subject} has no column {listing(wanted)}. {hint}Check the names and, in a CSV file, that it starts with "
+            "a header and that no line has more fields than that."
+        )

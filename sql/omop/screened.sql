@@ -10,8 +10,8 @@ concept_sets AS (
     SELECT
         concept_id
         {% for k in sets %}
-        , MAX(CASE WHEN set_index = {{ k }} THEN 1 ELSE 0 END)
-            - MAX(CASE WHEN set_index = {{ k }} THEN excluded ELSE 0 END) AS in_{{ k }}
+        , CAST(MAX(CASE WHEN set_index = {{ k }} THEN 1 ELSE 0 END)
+            - MAX(CASE WHEN set_index = {{ k }} THEN excluded ELSE 0 END) AS TINYINT) AS in_{{ k }}
         {% endfor %}
     FROM concept_members
     GROUP BY concept_id

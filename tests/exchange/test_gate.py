@@ -53,6 +53,7 @@ def opened(tmp_path, model):
             DATA.with_columns(w=pl.col("years") * (1 + 2e3 * (ROW < 4))),
             "nearly all of the weights",
         ),
+        (linear("stay ~ age"), DATA.with_columns(pl.col("stay") + 1e5 * (ROW == 7)), "one patient.s outcome"),
         (NETWORK, DATA.head(60), "cell with 1 to 4"),
     ],
 )

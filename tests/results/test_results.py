@@ -98,7 +98,7 @@ def test_plots_have_named_kinds_and_take_five_hundred_sites():
     figure = fit.plot("sites")
     assert (
         figure.get_size_inches()[1] < 8
-        and [len(axes.lines[0].get_xdata()) for axes in figure.axes] == [len(fit.sites) - len(fit.small_sites())] * 2
+        and [len(axes.lines[0].get_xdata()) for axes in figure.axes] == [len(fit.sites) - len(fit.withheld_sites())] * 2
     )
     assert fit.plot().axes[0].lines[0].get_xdata() == pytest.approx(fit.coefficients["estimate"][1])
     with pytest.raises(rl.StudyError, match='"forest" or "sites"'):
@@ -124,7 +124,8 @@ def test_small_counts_are_masked_also_against_subtraction(trial, tmp_path):
     assert "age missing (fewer than 5)" in content["warnings"][0]
     assert [row["estimate"] for row in content["random_effects"] if row["site"] == "tiny"] == [None]
     hidden = {(row["site"], row["term"]) for row in content["characteristics"] if row["mean"] is None}
-    assert {("tiny", "stay"), ("s1", "rare")} <= hidden and ("s1", "age") not in hidden
+    # s1 is the next smallest site, whose means would give those of the tiny one back.
+    assert {("tiny", "stay"), ("s1", "stay"), ("s2", "rare")} <= hidden and ("s2", "age") not in hidden
     assert saved(rl.load(tmp_path / "result.json"), tmp_path) == content
 
 
@@ -194,3 +195,27 @@ def test_an_exchange_stored_in_format_1_still_finishes(trial, tmp_path):
         ),
     )
     assert fit.coefficients["estimate"].to_list() == pytest.approx(live.coefficients["estimate"].to_list(), abs=1e-8)
+
+
+def test_a_lone_patients_site_effect_does_not_follow_from_the_others(trial, tmp_path):
+    data = pl.concat([trial, trial.head(1).with_columns(site=pl.lit("tiny"))])
+    saved = rl.load(rl.lmm("stay ~ (1 | site)", data).save(tmp_path / "fit.json"))
+    hidden = set(saved.random_effects.filter(pl.col("estimate").is_null())["site"])
+    assert len(hidden) == 2 and "tiny" in hidden
+    assert set(saved.characteristics.filter(pl.col("mean").is_null())["site"]) == hidden
+
+
+@pytest.mark.parametrize("level", ["rare", "A first"])
+def test_the_coefficient_of_one_patient_is_neither_shown_nor_saved(level, trial, tmp_path):
+    data = pl.concat([trial, trial.head(1).with_columns(stage=pl.lit(level), stay=33.333)])
+    for fit in (
+        rl.glm("stay ~ stage", data),
+        rl.lmm("stay ~ 0 + stage + (1 | site)", data),
+        rl.integrate("stay ~ stage", data, site="site", local="s1"),
+    ):
+        saved = rl.load(fit.save(tmp_path / "fit.json"))
+        assert fit.predict(data)["prediction"].null_count() == 0
+        ours, loaded = (result.predict(data)["prediction"] for result in (fit, saved))
+        assert loaded[-1] is None and (ours - loaded).abs().fill_null(0).max() < 1e-9
+        assert level != "rare" or loaded.null_count() == 1
+        assert "rests on one patient" in fit.summary() and fit.report(tmp_path / "report.html")

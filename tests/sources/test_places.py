@@ -201,3 +201,12 @@ def test_a_second_spelling_does_not_become_a_level(trial, spelling):
     with pytest.raises(rl.DataError, match='values of "sex" differ only'):
         rl.glm("stay ~ sex", data)
     assert len(rl.glm("stay ~ sex", data, levels={"sex": ["female", "male", spelling]}).coefficients) == 3
+
+
+@pytest.mark.parametrize("formula", ["stay ~ age", "stay ~ . - age"])
+@pytest.mark.parametrize("text", ["Secret,1,2\nOther,3,4\n", "name,age,stay\n" + "A,1,2\n" * 9 + "Secret,3,4,note\n"])
+def test_a_row_that_is_taken_for_the_header_is_not_quoted(text, formula, tmp_path):
+    (tmp_path / "rows.csv").write_text(text)
+    with pytest.raises(rl.RowlessError, match="header") as refusal:
+        rl.glm(formula, tmp_path / "rows.csv", bins={"age": [2]})
+    assert "Secret" not in str(refusal.value)
