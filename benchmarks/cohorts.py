@@ -84,9 +84,9 @@ def main() -> None:
             with duckdb.connect() if place == folder else duckdb.connect(place, read_only=True) as own:
                 for table in folder.iterdir() if place == folder else ():
                     own.execute(f"CREATE VIEW {table.stem} AS FROM '{table}'")
-                theirs, wanted = seconds(lambda own=own: pl.DataFrame(own.sql(tuned))), pl.DataFrame(own.sql(tuned))
+                theirs, wanted = seconds(lambda own=own: pl.DataFrame(own.sql(tuned)), 9), pl.DataFrame(own.sql(tuned))
             with rl.connect(place) as source:
-                ours = seconds(lambda source=source: rl.cohort(file, source).collect())
+                ours = seconds(lambda source=source: rl.cohort(file, source).collect(), 9)
                 found = rl.cohort(file, source).collect()
             assert_frame_equal(
                 found, pl.DataFrame(dict(zip(found.columns, wanted.sort("person_id")))), check_dtypes=False

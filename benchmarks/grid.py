@@ -87,7 +87,7 @@ def by_shape(scratch: Path) -> None:
         cells = {}
         for name, model in models(data).items():
             ours, theirs = seconds(lambda model=model, data=data: fit(model, data), 1), peer_of(name, data)
-            cells[name] = shown(ours) + (f" ({shown(theirs / ours)}×)" if theirs else "")
+            cells[name] = shown(ours) + (f" ({peers.PATIENCE.mark(theirs)}{shown(theirs / ours)}×)" if theirs else "")
         for name in ("lmm", "cox"):
             result = fit(models(data)[name], data)
             uses = {
@@ -153,6 +153,7 @@ def by_interface(scratch: Path) -> None:
 
 
 def main() -> None:
+    peers.PATIENCE.seconds = 5
     with tempfile.TemporaryDirectory() as scratch:
         for part in (by_shape, by_interface):
             part(Path(scratch))

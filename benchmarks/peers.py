@@ -3,9 +3,13 @@
 import importlib.util
 import logging
 import shutil
+import signal
 import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -13,6 +17,19 @@ from rowless.results.network import BayesianNetwork
 
 from .data import terms
 from .timing import seconds
+
+
+@dataclass
+class Patience:
+    """A peer is stopped after this long. That time is then its figure, and is shown as a lower bound."""
+
+    seconds: int = 45
+
+    def mark(self, taken: float) -> str:
+        return ">" * (taken == self.seconds)
+
+
+PATIENCE = Patience()
 
 
 def in_r(data: pl.DataFrame, call: str, prepare: str = "") -> float | None:
@@ -29,14 +46,32 @@ def in_r(data: pl.DataFrame, call: str, prepare: str = "") -> float | None:
             d <- setNames(d, names)
             for (name in c({", ".join(f'"{name}"' for name in text)})) d[[name]] <- factor(d[[name]])
             {prepare}
+            invisible(gc()); cat("", file = "ready")
             times <- c(); while (length(times) < 7 && sum(times) < 3) times <- c(times, system.time({call}, FALSE)[[3]])
             cat(max(min(times), 0.001))"""
-        done = subprocess.run(["Rscript", "-e", script], cwd=folder, capture_output=True, text=True, check=False)
-    return float(done.stdout.split()[-1]) if done.returncode == 0 else None
+        with subprocess.Popen(["Rscript", "-e", script], cwd=folder, stdout=subprocess.PIPE, text=True) as r:
+            while r.poll() is None and not Path(folder, "ready").exists():
+                time.sleep(0.05)
+            try:
+                printed = r.communicate(timeout=PATIENCE.seconds + 3)[0]  # runs are repeated for 3 s
+            except subprocess.TimeoutExpired:
+                r.kill()
+                return PATIENCE.seconds
+    return float(printed.split()[-1]) if r.returncode == 0 else None
 
 
 def in_python(module: str, prepared: Callable[[], Callable[[], object]]) -> float | None:
-    return seconds(prepared()) if importlib.util.find_spec(module) else None
+    if not importlib.util.find_spec(module):
+        return None
+    work = prepared()
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit())  # which no `except Exception` in the peer catches
+    signal.alarm(PATIENCE.seconds + 3)
+    try:
+        return seconds(work)
+    except SystemExit:
+        return PATIENCE.seconds
+    finally:
+        signal.alarm(0)
 
 
 def statsmodels(data: pl.DataFrame, model: str, slopes: str = "1") -> float | None:

@@ -31,7 +31,8 @@ def report(
             f"{'not run' if peer is None else 'met' if peer / ours >= target[1] else '**missed**'}"
         )
 
-    beside = "; ".join(f"{name} {shown(value)} ({shown(value / ours)}×)" for name, value in others.items() if value)
+    mark = peers.PATIENCE.mark
+    beside = "; ".join(f"{name} {mark(s)}{shown(s)} ({mark(s)}{shown(s / ours)}×)" for name, s in others.items() if s)
     row(workload, shown(ours), beside, verdict(must), verdict(aim))
 
 

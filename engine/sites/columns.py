@@ -46,7 +46,7 @@ def open_columns(session: Session, model: Model, *, site_optional: bool) -> tupl
     design = Design(model, tuple(dot), {})
     uses = uses_of(design, outcome=True)
     if present:
-        require_header([name for name in uses if name not in dot], present, session.door.label)
+        require_header(sorted(uses.keys() - set(dot)), present, session.door.label)
         _check_names(design, present)
     optional = [PERSON] * (PERSON not in uses) + [model.site or ""] * site_optional + list(model.variables)
     if present:
