@@ -8,6 +8,7 @@ from ..errors import DataError
 from ..files import FilePath
 from ..masking import masked_attrition
 from ..results.fitted import Fitted
+from ..sites.live import ONLY_SITE
 from ..sites.network import open_network
 from ..sources.places import Data
 from ..study.file import read_study
@@ -58,7 +59,7 @@ def check_study(path: FilePath, data: Data) -> Checked:
                 cohort = session.cohort
                 parts.append(
                     masked_attrition(cohort.attrition, None, None, hide_last=False).select(
-                        pl.lit(name or "all").alias("site"), pl.all()
+                        pl.lit(name or ONLY_SITE).alias("site"), pl.all()
                     )
                 )
                 warnings += cohort.warnings

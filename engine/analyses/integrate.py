@@ -12,12 +12,13 @@ from ..errors import DataError, StudyError, listing, one_of
 from ..questions import AskMoments
 from ..results.cox import baseline_fields
 from ..results.integrated import IntegratedFit
-from ..results.regression import coefficient_table
+from ..results.regression import coefficient_table, without_terms
 from ..sites.network import Network, Plan, open_network
 from ..solvers.borrowing import estimable
 from ..solvers.newton import Optimum
 from ..solvers.weights import SEARCHES, Choice, Objective, search_weights
 from ..sources.places import Data
+from ..study.design import INTERCEPT
 from ..study.formula import Survival, read_formula
 from ..study.model import Bins, Levels, level_text
 from .common import announced, kept_terms, lone_terms, regression_model, shared_fields
@@ -182,7 +183,7 @@ def _result(network: Network, lenders: Lenders, local: str, choice: Choice, sear
         every = np.append(1, weights)
         kept, to_terms, bread = estimable(lenders.basis, np.tensordot(every, parts, 1), lenders.size)
         covariance = to_terms @ bread @ np.tensordot(every**2 * lenders.variances, parts, 1) @ bread @ to_terms.T
-        estimate = to_terms @ found.estimate[0] + lenders.level * np.array([terms[j] == "Intercept" for j in kept])
+        estimate = to_terms @ found.estimate[0] + lenders.level * np.array([terms[j] == INTERCEPT for j in kept])
         return coefficient_table(family, [terms[j] for j in kept], estimate, covariance), covariance
 
     alone = _fit(lenders, 0 * weights)
@@ -232,9 +233,7 @@ def _result(network: Network, lenders: Lenders, local: str, choice: Choice, sear
         search=search,
         loss=final_loss if np.isfinite(final_loss) else None,
         local_loss=local_loss if fits_alone and np.isfinite(local_loss) else None,
-        local_coefficients=local_table
-        if fits_alone
-        else local_table.select("term", *(pl.lit(None, pl.Float64).alias(c) for c in local_table.columns[1:])),
+        local_coefficients=without_terms(local_table, () if fits_alone else terms),
         thresholds=choice.thresholds,
     )
 

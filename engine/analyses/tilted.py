@@ -126,7 +126,7 @@ class TiltedFits:
             )
         if self._tilts is None:
             self._tilts = (
-                self.network.ask(self._tilt_question(1)).score.reshape(len(self.folds), len(self.units), -1)
+                self.network.ask(self._tilt_question()).score.reshape(len(self.folds), len(self.units), -1)
                 @ self.basis.to_sites
             )
         tilt = np.einsum("ms,msq->mq", tilted, self._tilts[folds]) * free
@@ -139,11 +139,11 @@ class TiltedFits:
             evaluate, first, size, self.network.effort(likelihood.mean_weight, **rough), tilt=tilt, guessed=not exact
         )
 
-    def _tilt_question(self, order: int) -> AskDerivatives:
+    def _tilt_question(self) -> AskDerivatives:
         """The score at each external model's risk score, without each fold and then with all."""
         return AskDerivatives(
             np.tile(self.units, (len(self.folds), 1)),
-            order,
+            1,
             folds=tuple(np.repeat(self.folds, len(self.units)).tolist()),
         )
 
@@ -153,13 +153,13 @@ class TiltedFits:
 
     def _afterwards(self, theta: Array, problems: Sequence[tuple[Candidate, int]]) -> Questions:
         """All that the result will need, should this round be the last."""
-        asked: list = [self._tilt_question(1), self.likelihood.question(0 * theta[:1], 0), AskPairs(self.units)]  # type: ignore[type-arg]
+        asked: list = [self._tilt_question(), self.likelihood.question(0 * theta[:1], 0), AskPairs(self.units)]  # type: ignore[type-arg]
         asked += [
             self._meat(eta, point) for point, (eta, fold) in zip(theta, problems) if eta is not None and fold == NO_FOLD
         ]
         if len(self.folds) > 1:
             held = [i for i, (_, fold) in enumerate(problems) if fold != NO_FOLD]
-            scores = self._tilt_question(1)
+            scores = self._tilt_question()
             count = len(scores.at) - len(self.units)
             points = np.vstack([theta[held] @ self.basis.to_sites.T, scores.at[:count]])
             asked += [AskFolds(), AskPairs(points, (*(problems[i][1] for i in held), *scores.folds[:count]))]

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from .. import __version__
+from ..errors import SMALL_COUNT
 
 # The arguments of `connect`, as flags.
 READING: dict[str, dict[str, Any]] = {
@@ -59,7 +60,11 @@ def parser() -> argparse.ArgumentParser:
 
     def gate(own: argparse.ArgumentParser) -> None:
         own.add_argument(
-            "--min-cell-count", type=int, default=5, metavar="N", help="the fewest people that a sum may be about (5)"
+            "--min-cell-count",
+            type=int,
+            default=SMALL_COUNT,
+            metavar="N",
+            help="the fewest people that a sum may be about (%(default)s)",
         )
 
     demo = command("demo", "make a synthetic network of hospitals and run every method on it", study=False, reads=False)

@@ -51,10 +51,7 @@ def open_columns(session: Session, model: Model, *, site_optional: bool) -> tupl
     optional = [PERSON] * (PERSON not in uses) + [model.site or ""] * site_optional + list(model.variables)
     if present:
         uses.setdefault(PERSON, "label")
-    table = session.open(uses, optional)
-    if not table.columns:
-        raise DataError(f"{session.door.label} has none of the diagram's variables. Check its column names.")
-    return table, design
+    return session.open(uses, optional), design
 
 
 def uses_of(design: Design, *, outcome: bool) -> dict[str, Use]:
